@@ -1,0 +1,1 @@
+"""Executes and spends: work trees, sandboxes, the gateway, editors and evaluation."""
