@@ -1,0 +1,168 @@
+"""The experiment, as a user writes it in YAML. docs/experiment.md is its reference."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from upslope_evidence.base import Section
+from upslope_evidence.model_spec import Models, Service, VariableName
+
+Split = Literal["train", "dev", "test"]
+SPLITS: tuple[Split, ...] = ("train", "dev", "test")
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class Mount(Section):
+    """A read-only file or folder. A plain string is short for `{path: ...}`."""
+
+    path: Path
+    in_place: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str | Path) else value
+
+
+class Data(Section):
+    train: Path
+    dev: Path | None = None
+    test: Path | None = None
+    labels: Names
+    group: str | None = None
+    files: Names = ()
+    mounts: dict[Name, Mount] = {}
+
+
+class Program(Section):
+    """A Python function, or a command that speaks JSON Lines."""
+
+    python: Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+(\.\w+)*$")] | None = None
+    command: str | None = None
+    timeout_seconds: PositiveFloat = 300
+    concurrency: Annotated[int, Field(ge=1, le=1024)] | None = None
+    env: dict[VariableName, str] = {}
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.python is None) == (self.command is None):
+            raise ValueError('give either {python: "module:function"} or {command: "..."}')
+        return self
+
+
+class Workflow(Program):
+    output_files: bool = False
+
+
+class Grader(Program):
+    files: Names = ()
+
+
+class Check(Section):
+    command: str
+    timeout_seconds: PositiveFloat = 300
+
+
+class Objective(Section):
+    metric: str = "score"
+    direction: Literal["maximize", "minimize"] = "maximize"
+    failure_score: float | None = None
+    at_least: dict[str, float] = {}
+    at_most: dict[str, float] = {}
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.direction == "maximize" else -1
+
+
+class TrialBudget(Section):
+    tokens: PositiveInt = 2_000_000
+    seconds: PositiveFloat = 1800
+
+
+class Budget(Section):
+    usd: PositiveFloat = 5
+    tokens: PositiveInt = 100_000_000
+    trials: PositiveInt = 20
+    minutes: PositiveFloat = 120
+    concurrency: PositiveInt = 4
+    trial: TrialBudget = TrialBudget()
+
+
+class Search(Section):
+    hypotheses: Annotated[int, Field(ge=1, le=32)] = 8
+    dispatch: PositiveInt = 4
+    rank: bool = True
+    race: bool = True
+    analyse: bool = True
+    finalists: PositiveInt = 3
+    seed: NonNegativeInt = 0
+
+
+class EditorConfig(Section):
+    """A plain string is short for `{kind: ...}`."""
+
+    kind: Literal["auto", "agent", "rewrite"] = "auto"
+    command: str | None = None
+    turns: PositiveInt = 25
+    repairs: NonNegativeInt = 2
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_kind(cls, value: Any) -> Any:
+        return {"kind": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.command and self.kind != "auto":
+            raise ValueError("give either `kind` or `command`, not both")
+        return self
+
+
+class SandboxConfig(Section):
+    kind: Literal["auto", "bubblewrap", "process", "docker", "none"] = "auto"
+    runtime: str | None = None
+    memory_gb: PositiveFloat = 4
+    disk_gb: PositiveFloat = 2
+    processes: PositiveInt = 512
+    cpus: PositiveFloat | None = None
+
+
+class Environment(Section):
+    """Where candidate and grader run. With nothing set, that is the interpreter that runs Upslope."""
+
+    python: Path | None = None
+    packages: tuple[str, ...] | None = None
+    requirements: Path | None = None
+    pyproject: Path | None = None
+    image: str | None = None
+    dockerfile: Path | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        given = [name for name, value in self if value is not None]
+        if len(given) > 1:
+            raise ValueError(f"give only one of {', '.join(given)}")
+        return self
+
+
+class Experiment(Section):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$")] | None = None
+    goal: Annotated[str, Field(min_length=1)]
+    repo: Path = Path()
+    scope: Annotated[Names, Field(min_length=1)]
+    data: Data | None = None
+    run: Workflow
+    grade: Grader
+    checks: tuple[Check, ...] = ()
+    objective: Objective = Objective()
+    repeats: Annotated[int, Field(ge=1, le=1000)] | None = None
+    models: Models = Models()
+    services: dict[Name, Service] = {}
+    budget: Budget = Budget()
+    search: Search = Search()
+    editor: EditorConfig = EditorConfig()
+    sandbox: SandboxConfig = SandboxConfig()
+    environment: Environment = Environment()

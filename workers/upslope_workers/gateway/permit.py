@@ -1,0 +1,44 @@
+"""What a caller may spend through the gateway, and what it is told about its calls."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from upslope_evidence.model_spec import ModelSpec, Service
+
+# Names the item that a call belongs to. A path that starts with /item/NAME does the same.
+ITEM_HEADER = "x-upslope-item"
+
+
+@dataclass(frozen=True)
+class Permit:
+    """`usd` and `tokens` are ceilings on the whole run's spend, `trial_tokens` on that of `trial`.
+
+    A call is answered from the record if an earlier grant with the same run and `record` made the same call, as the
+    same nth such call, for the same item. So work that is done again after a crash is not paid for again.
+    """
+
+    run: str
+    role: str
+    record: str
+    usd: float
+    tokens: int
+    models: tuple[ModelSpec, ...] = ()
+    services: Mapping[str, Service] = field(default_factory=dict)
+    trial: str | None = None
+    trial_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    """`request` and `response` are blob hashes. A `reused` call shows what it first cost, and was free this time."""
+
+    model: str
+    route: str
+    status: int
+    request: str
+    response: str
+    input_tokens: int
+    output_tokens: int
+    usd: float
+    seconds: float
+    reused: bool
