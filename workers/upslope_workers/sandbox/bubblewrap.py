@@ -1,0 +1,91 @@
+"""A sandbox made of Linux namespaces, by bubblewrap."""
+
+import os
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from upslope_evidence.errors import OutageError
+from upslope_evidence.experiment import SandboxConfig
+from upslope_workers.sandbox import layout
+from upslope_workers.sandbox.base import Launch, Process
+from upslope_workers.sandbox.environment import Interpreter
+from upslope_workers.sandbox.limits import Limits
+from upslope_workers.sandbox.running import spawn
+from upslope_workers.sandbox.variables import variables
+from upslope_workers.sandbox.view import Access, View
+from upslope_workers.scratch import scratch
+
+_ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--as-pid-1", "--hostname", "localhost")
+# The shell is the namespace's first process, so bubblewrap exits only once all the others are gone. Its first write
+# fails if the host died before --die-with-parent took hold.
+_INIT = ("/bin/sh", "-c", f"printf . || exit; {layout.BELOW_SHELL}", "sandbox")
+
+Option = tuple[str | Path, ...]
+
+
+@dataclass(frozen=True)
+class Bubblewrap:
+    config: SandboxConfig
+    interpreter: Interpreter
+    view: View
+    cache: Path
+    kind: str = "bubblewrap"
+
+    @asynccontextmanager
+    async def start(self, launch: Launch) -> AsyncIterator[Process]:
+        program = shutil.which("bwrap")
+        if program is None:
+            raise OutageError("bwrap is not installed")
+        with scratch(self.cache) as own, ExitStack() as files:
+            # Options go through a file, so that variables such as the gateway's token do not show in `ps`.
+            words = (os.fsencode(word) + b"\0" for option in self._options(launch, own) for word in option)
+            options = _in_memory(b"".join(words), files)
+            argv = [program, "--args", str(options), *_INIT, *layout.bridged(launch, str(self.interpreter.executable))]
+            limits = Limits(self.config, own, launch.writable)
+            async with spawn(argv, limits=limits, pass_fds=[options]) as process:
+                yield process
+
+    def _options(self, launch: Launch, own: Path) -> Iterator[Option]:
+        search_path = self.interpreter.search_path(own / "bin", seen_as=layout.SHIMS)
+        (own / "hosts").write_text("127.0.0.1 localhost\n")
+        yield _ISOLATION
+        yield "--proc", "/proc", "--dev", "/dev"
+        for inside, source in layout.own_folders(own).items():
+            yield "--bind", source, inside
+        yield from _mounts(self.view.of(launch))
+        fixed = {layout.SHIMS: own / "bin", Path("/etc/hosts"): own / "hosts"} | layout.gateway_files(launch)
+        for inside, source in fixed.items():
+            yield "--ro-bind", source, inside
+        yield "--dir", launch.cwd.resolve(), "--chdir", launch.cwd.resolve()
+        # These two live in memory that no limit would count.
+        yield "--remount-ro", "/dev", "--remount-ro", "/"
+        for name, value in variables(launch, home=layout.HOME, search_path=search_path).items():
+            yield "--setenv", name, value
+
+
+def _mounts(view: View) -> Iterator[Option]:
+    masks = []
+    for path, access in view.changes():
+        if access is not Access.HIDDEN:
+            yield "--bind" if access is Access.WRITE else "--ro-bind", path, path
+        elif path.is_dir():
+            masks.append(path)
+            yield "--tmpfs", path
+        else:
+            # A device on a mount that allows none cannot be opened.
+            yield "--ro-bind", os.devnull, path
+    for link, target in view.links.items():
+        if view.access(link.parent) is Access.HIDDEN:
+            yield "--symlink", target, link
+    for path in masks:
+        yield "--remount-ro", path
+
+
+def _in_memory(content: bytes, files: ExitStack) -> int:
+    descriptor = os.memfd_create("upslope")
+    files.callback(os.close, descriptor)
+    os.pwrite(descriptor, content, 0)
+    return descriptor

@@ -1,0 +1,36 @@
+"""Upslope's own files, as they appear in the sandboxes that have a file system of their own."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from upslope_workers.sandbox.base import Launch
+from upslope_workers.sandbox.variables import GATEWAY_PORT
+
+PROGRAMS = Path(__file__).with_name("programs")
+
+# Short, because programs make unix sockets under TMPDIR, and those paths end at 107 bytes.
+HOME = Path("/run/upslope/home")
+SHIMS = Path("/run/upslope/bin")
+GATEWAY = Path("/run/upslope/gateway.sock")
+BRIDGE = Path("/run/upslope/bridge.py")
+
+# Runs a program below a shell, which reaps orphans and turns "not found" into a status.
+BELOW_SHELL = '(exec "$@"); exit $?'
+
+
+def own_folders(own: Path) -> dict[Path, Path]:
+    """Makes the sandbox's writable folders. /dev/shm is among them, so that the limit on disk covers it."""
+    folders = {inside: own / inside.name for inside in (HOME, Path("/tmp"), Path("/dev/shm"))}
+    for folder in folders.values():
+        folder.mkdir()
+    return folders
+
+
+def gateway_files(launch: Launch) -> dict[Path, Path]:
+    return {GATEWAY: launch.gateway.resolve(), BRIDGE: PROGRAMS / "bridge.py"} if launch.gateway else {}
+
+
+def bridged(launch: Launch, python: str) -> Sequence[str]:
+    if launch.gateway is None:
+        return launch.argv
+    return [python, "-I", "-S", str(BRIDGE), str(GATEWAY), str(GATEWAY_PORT), *launch.argv]
