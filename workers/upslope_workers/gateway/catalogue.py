@@ -1,0 +1,62 @@
+"""The models that a gateway has been asked for, each made ready once."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import aiohttp
+
+from upslope_evidence.ledger_rules import Limits
+from upslope_evidence.model_spec import ModelSpec
+from upslope_workers import local
+from upslope_workers.gateway.orders import Model
+from upslope_workers.gateway.upstream import Upstream, model_upstream, probe
+
+
+class Catalogue:
+    """Local servers run until `stack` closes."""
+
+    def __init__(self, gateway: str, cache: Path, session: aiohttp.ClientSession, stack: AsyncExitStack) -> None:
+        self._gateway = gateway
+        self._cache = cache
+        self._session = session
+        self._stack = stack
+        self._models: dict[ModelSpec, Model] = {}
+        self._served: dict[str, tuple[Upstream, int]] = {}
+        self._probed: set[Upstream] = set()
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def prepare(self, specs: Iterable[ModelSpec]) -> None:
+        # Local models last, since they are slow to start, and with the longest context first, since one server is shared.
+        for spec in sorted(specs, key=lambda spec: (spec.provider == "local", -spec.context_limit)):
+            upstream = (await self.model(spec)).upstream
+            if spec.provider != "local" and upstream not in self._probed:
+                await probe(self._session, spec, upstream)
+                self._probed.add(upstream)
+
+    async def model(self, spec: ModelSpec) -> Model:
+        if spec not in self._models:
+            async with self._locks[spec.name]:
+                if spec not in self._models:
+                    self._models[spec] = await self._make(spec)
+        return self._models[spec]
+
+    async def _make(self, spec: ModelSpec) -> Model:
+        concurrency, window = spec.concurrency, None
+        if spec.provider == "local":
+            upstream, window = await self._serve(spec)
+            queue, concurrency = f"{self._gateway} {spec.model}", min(concurrency or local.SLOTS, local.SLOTS)
+        else:
+            upstream = model_upstream(spec)
+            queue = f"{upstream.address} {spec.model}"
+        limits = Limits(concurrency, spec.requests_per_minute, spec.tokens_per_minute)
+        return await asyncio.to_thread(Model, spec, upstream, queue, limits, window)
+
+    async def _serve(self, spec: ModelSpec) -> tuple[Upstream, int]:
+        if spec.name not in self._served:
+            server = local.serve(spec.model, self._cache / "models", context_tokens=spec.context_limit)
+            address = await self._stack.enter_async_context(server)
+            self._served[spec.name] = (Upstream(spec.name, address.rstrip("/")), spec.context_limit)
+        return self._served[spec.name]

@@ -1,0 +1,144 @@
+"""What a request may ask for. Anything not listed here is a feature, which a model's `allow` must name."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from upslope_workers.gateway.wire import Json, Route, as_list, as_object
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_OPENAI = _words(
+    "model stream stream_options temperature top_p top_logprobs tools tool_choice parallel_tool_calls metadata user "
+    "safety_identifier prompt_cache_key prompt_cache_options prompt_cache_retention service_tier"
+)
+_MESSAGES = _words(
+    "model messages system max_tokens stream stop_sequences temperature top_p top_k tools tool_choice thinking "
+    "metadata cache_control output_config output_format context_management diagnostics service_tier speed"
+)
+_POOLING = _words(
+    "model input messages encoding_format dimensions user task truncate_prompt_tokens add_special_tokens normalize "
+    "use_activation embed_dtype endianness add_generation_prompt continue_final_message"
+)
+_SCORE = _words("model query queries documents text_1 text_2 top_n truncate_prompt_tokens use_activation user")
+FIELDS = {
+    "chat": _OPENAI
+    | _words(
+        "messages max_tokens max_completion_tokens n stop seed frequency_penalty presence_penalty logit_bias logprobs "
+        "response_format reasoning_effort verbosity functions function_call modalities"
+    ),
+    "responses": _OPENAI
+    | _words("input instructions max_output_tokens max_tool_calls reasoning text include truncation client_metadata"),
+    "messages": _MESSAGES,
+    "count_tokens": _MESSAGES,
+    "embeddings": _POOLING,
+    "pooling": _POOLING,
+    "score": _SCORE,
+    "rerank": _SCORE,
+}
+# Sampling settings of vLLM and llama.cpp, which the vendors ignore or reject by themselves.
+SAMPLING = _words(
+    "top_k min_p typical_p repetition_penalty repeat_penalty min_tokens stop_token_ids ignore_eos skip_special_tokens "
+    "include_stop_str_in_output structured_outputs grammar json_schema chat_template_kwargs add_generation_prompt "
+    "continue_final_message prompt_logprobs include_reasoning cache_prompt cache_salt"
+)
+# Tools that the caller runs. Anthropic's dated names are compared without the date.
+CLIENT_TOOLS = _words("function custom namespace local_shell apply_patch bash text_editor memory")
+TEXT_PARTS = _words(
+    "message text input_text output_text refusal summary_text reasoning_text reasoning thinking redacted_thinking "
+    "tool_use tool_result search_result function_call function_call_output custom_tool_call custom_tool_call_output "
+    "local_shell_call local_shell_call_output apply_patch_call apply_patch_call_output"
+)
+IMAGE_PARTS = _words("image image_url input_image")
+FILE_PARTS = _words("document file input_file")
+
+
+@dataclass
+class Contents:
+    """What some turns hold besides text. `media_bytes` is the length of their inline images and files."""
+
+    features: set[str] = field(default_factory=set)
+    images: int = 0
+    files: int = 0
+    media_bytes: int = 0
+
+
+def undated(name: Any) -> str:
+    return re.sub(r"_\d{8}$", "", str(name))
+
+
+def features_of(route: Route, body: Json) -> set[str]:
+    """The features that a request's settings ask for. `contents_of` finds those in its turns."""
+    known = FIELDS[route.name] | SAMPLING
+    features = {name for name, value in body.items() if name not in known and value not in (None, False, [])}
+    features.update(kind for kind in _tool_kinds(body.get("tools")) if kind not in CLIENT_TOOLS)
+    features.update(str(kind) for kind in as_list(body.get("modalities")) if kind != "text")
+    edits = as_list(as_object(body.get("context_management")).get("edits"))
+    # Clearing old turns is free. Compacting them is a second, hidden call.
+    if any(not str(as_object(edit).get("type")).startswith("clear_") for edit in edits):
+        features.add("context_management")
+    if as_object(body.get("prompt_cache_options")).get("ttl") not in (None, "30m"):
+        features.add("prompt_cache_options")
+    if as_object(body.get("reasoning")).get("mode") not in (None, "standard"):
+        features.add("reasoning.mode")
+    if any(not isinstance(value, bool) for value in as_object(body.get("chat_template_kwargs")).values()):
+        features.add("chat_template_kwargs")  # Anything but a switch could replace the template itself.
+    return features
+
+
+def _tool_kinds(tools: Any) -> Iterator[str]:
+    for tool in map(as_object, as_list(tools)):
+        yield undated(tool.get("type") or "custom")
+        yield from _tool_kinds(tool.get("tools"))
+
+
+def contents_of(parts: Any, found: Contents | None = None) -> Contents:
+    found = found or Contents()
+    for part in as_list(parts):
+        if isinstance(part, dict):
+            _inspect(part, found)
+        elif isinstance(part, list):
+            contents_of(part, found)
+    return found
+
+
+def _inspect(part: Json, found: Contents) -> None:
+    kind = str(part.get("type") or _implied_kind(part))
+    if kind in IMAGE_PARTS or kind in FILE_PARTS:
+        _inspect_media(part, kind, found)
+    elif kind not in TEXT_PARTS:
+        found.features.add(kind)
+    elif kind == "reasoning" and not (part.get("encrypted_content") or part.get("content")):
+        found.features.add("store")  # Only an id, of reasoning that the vendor has kept.
+    found.features.update(name for name in ("audio", "tools") if part.get(name))
+    contents_of([part.get("content"), part.get("output")], found)
+
+
+def _implied_kind(part: Json) -> str:
+    if "role" in part or part.keys() == {"content"}:
+        return "message"
+    return "item_reference" if "id" in part else "untyped_content"
+
+
+def _inspect_media(part: Json, kind: str, found: Contents) -> None:
+    fields = [
+        *part.items(),
+        *(pair for key in ("source", "image_url", "file") for pair in as_object(part.get(key)).items()),
+    ]
+    source = as_object(part.get("source"))
+    for name, value in fields:
+        if name == "file_id" and value:
+            found.features.add("file_id")
+        elif name in ("url", "image_url", "file_url") and isinstance(value, str) and not value.startswith("data:"):
+            found.features.add("remote_urls")
+    if kind == "document" and source.get("type") in ("text", "content"):
+        contents_of(source.get("content"), found)
+        return
+    inline = [value for name, value in fields if name in ("data", "url", "image_url", "file_data")]
+    found.media_bytes += max((len(value) for value in inline if isinstance(value, str)), default=0)
+    found.images += kind in IMAGE_PARTS
+    found.files += kind in FILE_PARTS

@@ -1,0 +1,121 @@
+"""A gateway's life: its socket, its lease, its grants, and winding down without losing a paid reply."""
+
+import asyncio
+import tempfile
+import uuid
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Self
+
+import aiohttp
+from aiohttp import web
+
+from upslope_evidence.database import Database
+from upslope_evidence.leases import Leases
+from upslope_evidence.ledger import Ledger
+from upslope_evidence.model_spec import ModelSpec
+from upslope_workers.gateway.catalogue import Catalogue
+from upslope_workers.gateway.clerk import Clerk
+from upslope_workers.gateway.door import Door, Guest
+from upslope_workers.gateway.exchange import Account, Exchange, Shared
+from upslope_workers.gateway.grant import Grant
+from upslope_workers.gateway.permit import Permit
+from upslope_workers.gateway.upstream import check_access
+
+# Under uvicorn's 5 s. A call on a connection that its server has just closed would be charged as of unknown usage.
+KEEPALIVE_SECONDS = 4
+MAX_SOCKET_FOLDER_BYTES = 60
+FLUSH_SECONDS = 5
+
+
+class Gateway:
+    """Serves on the unix socket `socket` for the length of an `async with` block.
+
+    `patience_seconds` is how long a call rides out a failing upstream or database. `drain_seconds` is how long the end
+    of the block waits for replies that are still being read. Those that take longer are charged at their worst case.
+    """
+
+    socket: Path
+
+    def __init__(
+        self, database: Database, cache: Path, *, patience_seconds: float = 120, drain_seconds: float = 5
+    ) -> None:
+        self._database = database
+        self._cache = cache
+        self._patience_seconds = patience_seconds
+        self._drain_seconds = drain_seconds
+        self._name = f"gateway:{uuid.uuid4().hex}"
+        self._door = Door()
+        self._draining: set[Exchange] = set()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            leases = Leases(self._database)
+            lease = await asyncio.to_thread(leases.acquire, self._name)
+            assert lease is not None
+            await stack.enter_async_context(leases.keep(lease))
+            clerk = Clerk(Ledger(self._database), self._name, self._patience_seconds)
+            stack.push_async_callback(clerk.close, FLUSH_SECONDS)
+            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEPALIVE_SECONDS)
+            session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+            self._shared = Shared(await stack.enter_async_context(session), clerk, self._patience_seconds)
+            servers = await stack.enter_async_context(AsyncExitStack())
+            self._catalogue = Catalogue(self._name, self._cache, session, servers)
+            await self._listen(stack)
+            stack.push_async_callback(self._drain)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def prepare(self, models: Iterable[ModelSpec]) -> None:
+        """Starts each local model, and raises InputError if another is unreachable or refuses its key. Spends nothing."""
+        await self._catalogue.prepare(models)
+
+    @asynccontextmanager
+    async def grant(self, permit: Permit) -> AsyncIterator[Grant]:
+        """Raises InputError as `check_access` does. The token dies with the block, but paid calls are still recorded."""
+        check_access((), permit.services)
+        # Where two models share a name on the wire, the first has it.
+        models = {spec.model: await self._catalogue.model(spec) for spec in reversed(permit.models)}
+        grant = Grant(permit)
+        self._door.guests[grant.token] = Guest(Account(grant, self._shared), dict(reversed(models.items())))
+        try:
+            yield grant
+        finally:
+            self._revoke(grant.token)
+
+    async def _listen(self, stack: AsyncExitStack) -> None:
+        # A socket's path may have about 100 bytes, and $TMPDIR alone can be longer.
+        parent = None if len(tempfile.gettempdir().encode()) <= MAX_SOCKET_FOLDER_BYTES else "/tmp"
+        self.socket = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="upslope-", dir=parent))) / "gateway"
+        server = web.Server(self._door.handle, handler_cancellation=True, access_log=None, auto_decompress=False)
+        runner = web.ServerRunner(server, shutdown_timeout=0.5)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.UnixSite(runner, self.socket, backlog=1024).start()
+
+    def _revoke(self, token: str) -> None:
+        if guest := self._door.guests.pop(token, None):
+            for exchange in guest.account.exchanges:
+                exchange.abandon()
+                self._draining.add(exchange)
+                exchange.task.add_done_callback(lambda _, done=exchange: self._draining.discard(done))  # type: ignore[misc]
+
+    async def _drain(self) -> None:
+        for token in list(self._door.guests):
+            self._revoke(token)
+        try:
+            await self._wait_for_draining(self._drain_seconds)
+        finally:
+            for exchange in self._draining:
+                exchange.abandon(abort=True)
+            await self._wait_for_draining(FLUSH_SECONDS)
+            for exchange in self._draining:
+                exchange.task.cancel()
+
+    async def _wait_for_draining(self, timeout_seconds: float) -> None:
+        if self._draining:
+            await asyncio.wait([exchange.task for exchange in self._draining], timeout=timeout_seconds)
