@@ -7,13 +7,12 @@ from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from upslope_evidence.blobs import Blobs
 from upslope_evidence.database import Database
 from upslope_evidence.leases import Leases
 from upslope_evidence.ledger_rules import Amount, Claim, Payer, Ruling, Tally
-from upslope_evidence.ledger_tables import calls, pauses, recent_attempts, reservations, totals
+from upslope_evidence.ledger_tables import Statements, calls
 
 NANODOLLARS_PER_USD = 10**9
 WINDOW_SECONDS = 60.0
@@ -60,7 +59,7 @@ class Ledger:
         self._database = database
         self._blobs = Blobs(database)
         self._leases = Leases(database)
-        self._sql = _Statements(database)
+        self._sql = Statements(database)
 
     def spend(self, run: str, trial: str | None = None) -> Spend:
         return self._spend_by(run, lambda row: "all" if trial in (None, row.trial) else "").get("all", Spend())
@@ -78,28 +77,35 @@ class Ledger:
         settlements: Sequence[Settlement] = (),
         recordings: Sequence[Recording] = (),
         claims: Sequence[Claim] = (),
+        *,
+        again: bool = False,
     ) -> list[Ruling | Recording]:
         """Writes a batch in one durable transaction, and answers each claim with a ruling or the reply on record.
 
-        `gateway` names a lease that the caller holds. A batch whose fate is unknown can be posted again.
+        `gateway` names a lease that the caller holds. After an error, whose commit may have gone through all the same,
+        post the batch `again`: nothing in it is then counted twice.
         """
         touched = [*claims, *(settlement.claim for settlement in settlements)]
         locks = {f"ledger:{claim.payer.run}" for claim in touched}
         locks |= {f"upstream:{claim.upstream}" for claim in touched if any(vars(claim.limits).values())}
         with self._database.write(*locks) as connection:
+            if again:
+                self._settle(connection, [Settlement(claim, Amount()) for claim in claims])
             if settlements:
                 self._settle(connection, settlements)
             if recordings:
                 self._record(connection, recordings)
-            return self._rule(connection, gateway, claims) if claims else []
+            answers = self._rule(connection, gateway, claims) if claims else []
+        # Replies are read after the commit: they may be large, or part of this very batch.
+        return [answer if isinstance(answer, Ruling) else self._recorded(answer) for answer in answers]
 
     def _spend_by(self, run: str, group: Callable[[sa.Row[*tuple[Any, ...]]], str]) -> dict[str, Spend]:
         with self._database.read() as connection:
-            rows = connection.execute(self._sql.standing, {"run": run}).all()
+            rows = connection.execute(self._sql.spend, {"run": run}).all()
         is_live = cache(self._leases.is_held)
         groups = defaultdict(list)
         for row in rows:
-            if row.kind == "spent" or (row.kind == "reserved" and row.run == run and not is_live(row.gateway)):
+            if row.gateway is None or not is_live(row.gateway):
                 groups[group(row)].append(row)
         return {
             name: Spend(sum(row.nanodollars for row in rows) / NANODOLLARS_PER_USD, sum(row.tokens for row in rows))
@@ -132,28 +138,18 @@ class Ledger:
             rows.append({**vars(row.pop("payer")), **row})
         connection.execute(self._sql.record, rows)
 
-    def _recorded(self, connection: sa.Connection, claims: Sequence[Claim]) -> dict[str | None, Recording]:
-        keys = [claim.replay_key for claim in claims if claim.replay_key]
-        found = {}
-        for row in connection.execute(self._sql.recorded, {"keys": keys}).all() if keys else ():
-            fields = row._asdict()
-            payer = Payer(fields.pop("run"), fields.pop("role"), fields.pop("trial"))
-            fields.update(request=self._blobs.get(row.request), response=self._blobs.get(row.response))
-            found[row.replay_key] = Recording(payer=payer, **fields)
-        return found
+    def _recorded(self, id: str) -> Recording:
+        with self._database.read() as connection:
+            row = connection.execute(sa.select(calls).where(calls.c.id == id)).one()
+        fields = row._asdict()
+        fields.update(request=self._blobs.get(row.request), response=self._blobs.get(row.response))
+        return Recording(payer=Payer(fields.pop("run"), fields.pop("role"), fields.pop("trial")), **fields)
 
-    def _rule(self, connection: sa.Connection, gateway: str, claims: Sequence[Claim]) -> list[Ruling | Recording]:
-        recorded = self._recorded(connection, claims)
-        tally, open_ids = self._tally(connection, gateway, claims)
-        answers: list[Ruling | Recording] = []
-        granted = []
-        for claim in claims:
-            if claim.id in open_ids:
-                answers.append(Ruling.RESERVED)
-                continue
-            answers.append(recorded.get(claim.replay_key) or tally.rule(claim))
-            if answers[-1] is Ruling.RESERVED:
-                granted.append(claim)
+    def _rule(self, connection: sa.Connection, gateway: str, claims: Sequence[Claim]) -> list[Ruling | str]:
+        """For each claim a ruling, or the id of the call that answers it."""
+        tally, recorded = self._tally(connection, gateway, claims)
+        answers = [recorded.get(claim.replay_key) or tally.rule(claim) for claim in claims]
+        granted = [claim for claim, answer in zip(claims, answers, strict=True) if answer is Ruling.RESERVED]
         if granted:
             rows = [{"id": c.id, "upstream": c.upstream, **vars(c.payer), **vars(c.worst)} for c in granted]
             connection.execute(self._sql.reserve, [{"gateway": gateway, **row} for row in rows])
@@ -164,65 +160,27 @@ class Ledger:
                 connection.execute(self._sql.add_recent, row)
         return answers
 
-    def _tally(self, connection: sa.Connection, gateway: str, claims: Sequence[Claim]) -> tuple[Tally, set[str]]:
+    def _tally(self, connection: sa.Connection, gateway: str, claims: Sequence[Claim]) -> tuple[Tally, dict[Any, str]]:
+        """With the ids of recorded calls, by replay key."""
         tally = Tally(gateway, cache(lambda name: name == gateway or self._leases.is_held(name)))
-        open_ids: set[str] = set()
-        for run in {claim.payer.run for claim in claims}:
-            for row in connection.execute(self._sql.standing, {"run": run}).all():
-                kind, id, holder, upstream, row_run, role, trial, nanodollars, tokens = row
-                if kind == "spent":
-                    tally.add_spent(Payer(run, role, trial), Amount(nanodollars, tokens))
-                elif kind == "paused":
-                    tally.add_pause(upstream)
-                elif id not in open_ids:
-                    open_ids.add(id)
-                    tally.add_reserved(holder, upstream, Payer(row_run, role, trial), Amount(nanodollars, tokens))
+        recorded = {}
+        wanted = {
+            "runs": list({claim.payer.run for claim in claims}),
+            "trials": list({claim.payer.trial for claim in claims}),
+            "keys": [claim.replay_key for claim in claims if claim.replay_key] or [""],
+        }
+        for kind, name, owner, run, trial, nanodollars, tokens, count in connection.execute(self._sql.standing, wanted):
+            if kind == "reserved":
+                tally.add_reserved(owner, name, run, trial, Amount(nanodollars, tokens), count)
+            elif kind == "spent":
+                tally.add_spent(run, Amount(nanodollars, tokens))
+            elif kind == "spent by trial":
+                tally.add_spent_by_trial(run, trial, tokens)
+            elif kind == "paused":
+                tally.add_pause(name)
+            else:
+                recorded[name] = owner
         for upstream in {claim.upstream for claim in claims if claim.limits.per_minute}:
             requests, tokens = connection.execute(self._sql.recent, {"name": upstream, "window": WINDOW_SECONDS}).one()
-            tally.add_recent(upstream, requests, int(tokens or 0))
-        return tally, open_ids
-
-
-class _Statements:
-    """Built once, because building a statement takes longer than running it."""
-
-    def __init__(self, database: Database) -> None:
-        insert = (sqlite if database.is_sqlite else postgresql).insert
-        self.standing = _standing(database)
-        self.reserve = reservations.insert()
-        self.release = reservations.delete().where(reservations.c.id == sa.bindparam("claim"))
-        self.record = insert(calls).on_conflict_do_nothing()
-        self.recorded = sa.select(calls).where(calls.c.replay_key.in_(sa.bindparam("keys", expanding=True)))
-
-        charge = insert(totals)
-        sums = {name: totals.c[name] + charge.excluded[name] for name in ("nanodollars", "tokens")}
-        self.charge = charge.on_conflict_do_update(index_elements=list(totals.primary_key), set_=sums)
-
-        pause = insert(pauses).values(until=database.now + sa.bindparam("seconds"))
-        self.pause = pause.on_conflict_do_update(
-            index_elements=["upstream"],
-            set_={"until": pause.excluded.until},
-            where=pauses.c.until < pause.excluded.until,
-        )
-
-        recent = recent_attempts.c
-        named, current = recent.upstream == sa.bindparam("name"), recent.at > database.now - sa.bindparam("window")
-        self.recent = sa.select(sa.func.count(), sa.func.sum(recent.tokens)).where(named, current)
-        self.add_recent = recent_attempts.insert().values(at=database.now)
-        self.forget_recent = recent_attempts.delete().where(named, ~current)
-        correct = recent_attempts.update().where(recent.id == sa.bindparam("claim"))
-        self.correct_recent = correct.values(tokens=sa.bindparam("used"))
-
-
-def _standing(database: Database) -> sa.CompoundSelect[*tuple[Any, ...]]:
-    """A run's totals, with all reservations and pauses. One statement sees one moment, so nothing is counted twice."""
-
-    def rows(kind: str, table: sa.Table) -> sa.Select[*tuple[Any, ...]]:
-        columns = (table.c.get(column.name, sa.null()).label(column.name) for column in reservations.c)
-        return sa.select(sa.literal_column(f"'{kind}'").label("kind"), *columns)
-
-    return sa.union_all(
-        rows("reserved", reservations),
-        rows("spent", totals).where(totals.c.run == sa.bindparam("run")),
-        rows("paused", pauses).where(pauses.c.until > database.now),
-    )
+            tally.add_recent(upstream, requests, tokens or 0)
+        return tally, recorded

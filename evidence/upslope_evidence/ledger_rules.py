@@ -62,15 +62,22 @@ class Tally:
         self._gateway = gateway
         self._is_live = is_live
         self._used: Counter[Meter] = Counter()
-        self._reserved: dict[str, Counter[Meter]] = {gateway: Counter()}
+        self._reserved: dict[str, Counter[Meter]] = {}
         self._queued: set[Meter] = set()
         self._paused: set[str] = set()
 
-    def add_spent(self, payer: Payer, amount: Amount) -> None:
-        self._used.update(_spending(payer, amount))
+    def add_spent(self, run: str, amount: Amount) -> None:
+        self._used.update({("nanodollars", run): amount.nanodollars, ("tokens", run): amount.tokens})
 
-    def add_reserved(self, gateway: str, upstream: str, payer: Payer, amount: Amount) -> None:
-        self._reserved.setdefault(gateway, Counter()).update({**_spending(payer, amount), ("open", upstream): 1})
+    def add_spent_by_trial(self, run: str, trial: str, tokens: int) -> None:
+        self._used["trial tokens", run, trial] += tokens
+
+    def add_reserved(self, gateway: str, upstream: str, run: str, trial: str, amount: Amount, count: int) -> None:
+        meters = self._reserved.setdefault(gateway, Counter())
+        meters["nanodollars", run] += amount.nanodollars
+        meters["tokens", run] += amount.tokens
+        meters["trial tokens", run, trial] += amount.tokens
+        meters["open", upstream] += count
 
     def add_recent(self, upstream: str, requests: int, tokens: int) -> None:
         self._used.update({("recent requests", upstream): requests, ("recent tokens", upstream): tokens})
@@ -98,17 +105,9 @@ class Tally:
         if short:
             self._queued |= short
             return Ruling.WAIT
-        self.add_reserved(self._gateway, claim.upstream, claim.payer, claim.worst)
+        self.add_reserved(self._gateway, claim.upstream, claim.payer.run, claim.payer.trial, claim.worst, 1)
         self.add_recent(claim.upstream, 1, claim.worst.tokens)
         return Ruling.RESERVED
-
-
-def _spending(payer: Payer, amount: Amount) -> dict[Meter, int]:
-    return {
-        ("nanodollars", payer.run): amount.nanodollars,
-        ("tokens", payer.run): amount.tokens,
-        ("trial tokens", payer.run, payer.trial): amount.tokens,
-    }
 
 
 def _demands(claim: Claim) -> Iterator[tuple[Meter, int, int, Ruling | None]]:

@@ -1,7 +1,12 @@
-"""The ledger's tables. Money is in whole nanodollars, so that sums are exact. A `trial` of "" stands for none."""
+"""The ledger's tables and statements. Money is in whole nanodollars, so sums are exact. A `trial` of "" is none."""
 
+from typing import Any
+
+import sqlalchemy as sa
 from sqlalchemy import BigInteger, Column, Double, Index, Integer, String, Table
+from sqlalchemy.dialects import postgresql, sqlite
 
+from upslope_evidence.database import Database
 from upslope_evidence.tables import metadata
 
 totals = Table(
@@ -59,3 +64,76 @@ calls = Table(
     Column("seconds", Double, nullable=False),
     Index("calls_by_replay_key", "replay_key"),
 )
+
+
+class Statements:
+    """Built once, because building a statement takes longer than running it."""
+
+    def __init__(self, database: Database) -> None:
+        insert = (sqlite if database.is_sqlite else postgresql).insert
+        self.spend = _spend()
+        self.standing = _standing(database)
+        self.reserve = reservations.insert()
+        self.release = reservations.delete().where(reservations.c.id == sa.bindparam("claim"))
+        self.record = insert(calls).on_conflict_do_nothing()
+
+        charge = insert(totals)
+        sums = {name: totals.c[name] + charge.excluded[name] for name in ("nanodollars", "tokens")}
+        self.charge = charge.on_conflict_do_update(index_elements=list(totals.primary_key), set_=sums)
+
+        pause = insert(pauses).values(until=database.now + sa.bindparam("seconds"))
+        later = pause.excluded.until
+        self.pause = pause.on_conflict_do_update(
+            index_elements=["upstream"], set_={"until": later}, where=pauses.c.until < later
+        )
+
+        recent = recent_attempts.c
+        named, current = recent.upstream == sa.bindparam("name"), recent.at > database.now - sa.bindparam("window")
+        self.recent = sa.select(sa.func.count(), _sum(recent.tokens)).where(named, current)
+        self.add_recent = insert(recent_attempts).values(at=database.now).on_conflict_do_nothing()
+        self.forget_recent = recent_attempts.delete().where(named, ~current)
+        correct = recent_attempts.update().where(recent.id == sa.bindparam("claim"))
+        self.correct_recent = correct.values(tokens=sa.bindparam("used"))
+
+
+def _spend() -> sa.Executable:
+    """A run's reservations and totals. One statement sees one moment, so nothing is counted twice or not at all."""
+    return sa.union_all(
+        *(
+            sa.select(gateway, rows.role, rows.trial, rows.nanodollars, rows.tokens).where(
+                rows.run == sa.bindparam("run")
+            )
+            for gateway, rows in ((reservations.c.gateway, reservations.c), (sa.null(), totals.c))
+        )
+    )
+
+
+def _standing(database: Database) -> sa.Executable:
+    """All that a ruling depends on, in one round trip, and in few rows however many calls and trials there are."""
+
+    def rows(kind: str, **given: sa.ColumnElement[Any]) -> sa.Select[*tuple[Any, ...]]:
+        names = ("name", "owner", "run", "trial", "nanodollars", "tokens", "count")
+        return sa.select(sa.literal_column(f"'{kind}'"), *(given.get(name, sa.null()).label(name) for name in names))
+
+    def among(column: sa.ColumnElement[str], name: str) -> sa.ColumnElement[bool]:
+        return column.in_(sa.bindparam(name, expanding=True))
+
+    held, spent = reservations.c, totals.c
+    groups = {"name": held.upstream, "owner": held.gateway, "run": held.run, "trial": held.trial}
+    sums = {"nanodollars": _sum(held.nanodollars), "tokens": _sum(held.tokens), "count": sa.func.count()}
+    in_runs = among(spent.run, "runs")
+    return sa.union_all(
+        rows("reserved", **groups, **sums).group_by(*groups.values()),
+        rows("spent", run=spent.run, nanodollars=_sum(spent.nanodollars), tokens=_sum(spent.tokens))
+        .where(in_runs)
+        .group_by(spent.run),
+        rows("spent by trial", run=spent.run, trial=spent.trial, tokens=spent.tokens).where(
+            in_runs, among(spent.trial, "trials")
+        ),
+        rows("paused", name=pauses.c.upstream).where(pauses.c.until > database.now),
+        rows("recorded", name=calls.c.replay_key, owner=calls.c.id).where(among(calls.c.replay_key, "keys")),
+    )
+
+
+def _sum(column: sa.ColumnElement[int]) -> sa.ColumnElement[int]:
+    return sa.cast(sa.func.sum(column), BigInteger)  # PostgreSQL's sum is a decimal.

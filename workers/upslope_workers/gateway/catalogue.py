@@ -29,7 +29,7 @@ class Catalogue:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def prepare(self, specs: Iterable[ModelSpec]) -> None:
-        # Local models last, since they are slow to start, and with the longest context first, since one server is shared.
+        # Local models go last, as they are slow to start. Namesakes share a server, so the longest context goes first.
         for spec in sorted(specs, key=lambda spec: (spec.provider == "local", -spec.context_limit)):
             upstream = (await self.model(spec)).upstream
             if spec.provider != "local" and upstream not in self._probed:

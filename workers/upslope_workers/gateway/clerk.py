@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from upslope_evidence.errors import OutageError, UpslopeError
 from upslope_evidence.ledger import Ledger, Recording, Settlement
@@ -41,6 +42,7 @@ class Clerk:
         self._entries: list[_Entry] = []
         self._wake = asyncio.Event()
         self._closing = False
+        self._failed = False
         # Its own thread, because the loop's pool may be full of slow work.
         self._thread = ThreadPoolExecutor(1, "ledger")
         self._task = asyncio.create_task(self._work())
@@ -53,7 +55,7 @@ class Clerk:
         return ticket.answer
 
     def write(self, settlement: Settlement | None, recording: Recording | None) -> asyncio.Future[UpslopeError | None]:
-        """Ends in None once durable, or in the error when patience runs out. The entry is still written if it can be."""
+        """Ends in None once durable, or in the error when patience runs out. It is still written when it can be."""
         entry = _Entry(settlement, recording, asyncio.get_running_loop().create_future(), time.monotonic())
         self._entries.append(entry)
         self._wake.set()
@@ -82,17 +84,21 @@ class Clerk:
         settlements = [entry.settlement for entry in entries if entry.settlement]
         recordings = [entry.recording for entry in entries if entry.recording]
         claims = [ticket.claim for ticket in tickets]
+        post = partial(self._ledger.post, self._gateway, settlements, recordings, claims, again=self._failed)
+        self._failed = True
         try:
-            answers = await asyncio.get_running_loop().run_in_executor(
-                self._thread, self._ledger.post, self._gateway, settlements, recordings, claims
-            )
+            answers = await asyncio.get_running_loop().run_in_executor(self._thread, post)
         except OutageError as error:
             self._give_up(tickets, entries, error, self._patience_seconds)
             await asyncio.sleep(POLL_SECONDS)
             return
         except Exception as error:  # noqa: BLE001 (Every caller waits on this task, so it must not die.)
             self._give_up(tickets, entries, OutageError(f"The ledger could not be written: {error!r:.300}"), 0)
+            # A reservation that stayed open would keep other calls waiting, so settlements get one try on their own.
+            for settlement in settlements if recordings or claims else ():
+                self.write(settlement, None)
         else:
+            self._failed = False
             for ticket, answer in zip(tickets, answers, strict=True):
                 self._answer(ticket, answer)
         del self._entries[: len(entries)]

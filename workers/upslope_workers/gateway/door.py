@@ -9,7 +9,8 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from upslope_evidence.errors import InputError
-from upslope_workers.gateway.exchange import Account, Ending, Exchange, error_event
+from upslope_workers.gateway.account import Account
+from upslope_workers.gateway.exchange import Ending, Exchange, error_event
 from upslope_workers.gateway.orders import SERVICE_ROUTE, Model, Order, service_order
 from upslope_workers.gateway.permit import ITEM_HEADER
 from upslope_workers.gateway.wire import JSON_TYPE, ROUTES, STREAM_TYPE, Refusal, Route, decode, encode
@@ -39,6 +40,7 @@ class _Asked:
     model: str = ""
     route: str = ""
     body: bytes = b""
+    held_bytes: int = 0
 
 
 class Door:
@@ -57,11 +59,7 @@ class Door:
         if request.method == "GET" and path["route"] == "models":
             return _whole(Ending(200, JSON_TYPE, _model_list(guest)))
         item = unquote(path["item"]) if path["item"] else request.headers.get(ITEM_HEADER)
-        asked, size = (
-            _Asked(),
-            min(request.content_length or MAX_REQUEST_BYTES, MAX_REQUEST_BYTES) * request.body_exists,
-        )
-        guest.account.held_bytes += size
+        asked = _Asked()
         try:
             order = await self._order(guest, request, path, asked)
             return await _deliver(request, Exchange(guest.account, order, item))
@@ -71,17 +69,13 @@ class Door:
             await guest.account.refuse(item, asked.model, asked.route, asked.body, refusal)
             return _whole(Ending.of(refusal))
         finally:
-            guest.account.held_bytes -= size
+            guest.account.held_bytes -= asked.held_bytes
 
     async def _order(self, guest: Guest, request: web.BaseRequest, path: re.Match[str], asked: _Asked) -> Order:
         grant = guest.account.grant
         route = ROUTES.get(path["route"])
         asked.route = SERVICE_ROUTE if path["service"] else route.name if route else "unknown"
-        if guest.account.held_bytes > MAX_HELD_BYTES_PER_GRANT:
-            raise Refusal(
-                429, f"Over {MAX_HELD_BYTES_PER_GRANT // 2**20} MiB of requests are open. Send fewer at once."
-            )
-        asked.body = await _read(request)
+        await _read(request, guest.account, asked)
         if grant.token not in self.guests:
             raise Refusal(401, "The token expired while the request was being sent.")
         if path["service"]:
@@ -95,15 +89,26 @@ class Door:
         return order
 
 
-async def _read(request: web.BaseRequest) -> bytes:
+async def _read(request: web.BaseRequest, account: Account, asked: _Asked) -> None:
     if "content-encoding" in request.headers:
         raise Refusal(415, "The gateway does not take compressed requests. Send it without Content-Encoding.")
-    body = bytearray()
+    chunks = []
     async for chunk in request.content.iter_any():
-        body += chunk
-        if len(body) > MAX_REQUEST_BYTES:
+        chunks.append(chunk)
+        asked.held_bytes += len(chunk)
+        account.held_bytes += len(chunk)
+        if asked.held_bytes > MAX_REQUEST_BYTES:
             raise Refusal(413, f"The request is over {MAX_REQUEST_BYTES // 2**20} MiB. Send less in one call.")
-    return bytes(body)
+        if account.held_bytes > MAX_HELD_BYTES_PER_GRANT:
+            raise Refusal(
+                429, f"Over {MAX_HELD_BYTES_PER_GRANT // 2**20} MiB of requests are open. Send fewer at once."
+            )
+    asked.body = b"".join(chunks)
+
+
+def _headers(request: web.BaseRequest) -> dict[str, str]:
+    """Those that could be sent on."""
+    return {name.lower(): value for name, value in request.headers.items() if value.isascii() and value.isprintable()}
 
 
 def _service_order(guest: Guest, request: web.BaseRequest, path: re.Match[str], asked: _Asked) -> Order:
@@ -113,7 +118,7 @@ def _service_order(guest: Guest, request: web.BaseRequest, path: re.Match[str], 
     if service is None:
         raise Refusal(404, f"There is no service {asked.model}. Add it under `services` in the experiment.")
     try:
-        return service_order(name, service, request.method, path["target"], request.headers, asked.body)
+        return service_order(name, service, request.method, path["target"], _headers(request), asked.body)
     except InputError as error:
         raise Refusal(400, str(error)) from None
 
@@ -133,7 +138,7 @@ def _model_order(guest: Guest, request: web.BaseRequest, route: Route, asked: _A
         )
     asked.model = guest.models[name].spec.name
     try:
-        return guest.models[name].order(route, body, request.headers)
+        return guest.models[name].order(route, body, _headers(request))
     except (ValueError, RecursionError):
         raise Refusal(400, "The request holds NaN or infinity, or is nested too deeply.") from None
 

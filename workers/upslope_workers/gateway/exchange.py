@@ -1,47 +1,28 @@
 """One call from start to finish: replay it, or reserve, send, retry and settle it. It outlives its caller."""
 
 import asyncio
-import hashlib
 import itertools
 import random
 import time
 import uuid
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
-
-import aiohttp
 
 from upslope_evidence.errors import AccountError, BudgetError, OutageError, TrialError, UpslopeError
 from upslope_evidence.ledger import NANODOLLARS_PER_USD, Recording, Settlement
-from upslope_evidence.ledger_rules import Amount, Claim, Payer, Ruling
+from upslope_evidence.ledger_rules import Amount, Claim, Ruling
+from upslope_workers.gateway.account import Account, call_of
 from upslope_workers.gateway.attempt import Attempt
-from upslope_workers.gateway.clerk import Clerk
-from upslope_workers.gateway.grant import Grant
 from upslope_workers.gateway.orders import Order
-from upslope_workers.gateway.permit import Call, Permit
+from upslope_workers.gateway.permit import Permit
 from upslope_workers.gateway.streams import Watcher, events_of
-from upslope_workers.gateway.upstream import Upstream
-from upslope_workers.gateway.wire import JSON_TYPE, STREAM_TYPE, Metered, Refusal, encode
+from upslope_workers.gateway.wire import JSON_TYPE, STREAM_TYPE, Metered, Refusal
 
-# A failed attempt of unknown usage is charged in full, so few are made.
+# A failed attempt of unknown usage is charged in full, and a local one holds the CPU, so few of those are made.
 MAX_CHARGED_ATTEMPTS = 3
 # After this an account is asked again, so that a long-lived worker notices that it has been topped up.
 ACCOUNT_REFUSAL_SECONDS = 60
-# Refusals are free, so a caller could otherwise fill the database with them.
-MAX_RECORDED_REFUSALS = 10_000
-MAX_REFUSED_REQUEST_BYTES = 16 * 2**10
-
-
-@dataclass(frozen=True)
-class Shared:
-    """What all calls of a gateway share. `under_way` holds the task of each replay key that is being paid for."""
-
-    session: aiohttp.ClientSession
-    clerk: Clerk
-    patience_seconds: float
-    under_way: dict[str, asyncio.Task[None]] = field(default_factory=dict)
-    refused_accounts: dict[Upstream, tuple[float, AccountError]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -55,64 +36,6 @@ class Ending:
     @classmethod
     def of(cls, refusal: Refusal) -> "Ending":
         return cls(refusal.status, JSON_TYPE, refusal.body)
-
-
-class Account:
-    """The gateway's own side of a grant."""
-
-    def __init__(self, grant: Grant, shared: Shared) -> None:
-        self.grant = grant
-        self.shared = shared
-        self.payer = Payer(grant.permit.run, grant.permit.role, grant.permit.trial or "")
-        self.exchanges: set[Exchange] = set()
-        self.held_bytes = 0
-        self._replay_keys: set[str] = set()
-        self._next_number: dict[str, int] = {}
-        self._refusals = 0
-
-    def take_replay_key(self, order: Order, item: str | None) -> str:
-        call = [self.payer.run, self.grant.permit.record, item, order.model, order.route]
-        digest = hashlib.sha256(encode(call) + order.identity).hexdigest()
-        number = next(
-            n for n in itertools.count(self._next_number.get(digest, 0)) if f"{digest}:{n}" not in self._replay_keys
-        )
-        self._next_number[digest] = number + 1
-        self._replay_keys.add(f"{digest}:{number}")
-        return f"{digest}:{number}"
-
-    def return_replay_key(self, key: str) -> None:
-        """A failed call does not count as the nth, so its repeat is found again although no failure is repeated."""
-        digest, _, number = key.partition(":")
-        self._replay_keys.discard(key)
-        self._next_number[digest] = min(self._next_number[digest], int(number))
-
-    def trip(self, fault: UpslopeError) -> None:
-        self.grant.trip(fault)
-        for exchange in self.exchanges:
-            exchange.stop(Refusal.of(fault))
-
-    async def refuse(self, item: str | None, model: str, route: str, request: bytes, refusal: Refusal) -> None:
-        """Records a call that was turned away before it became an order."""
-        self._refusals += 1
-        if self._refusals <= MAX_RECORDED_REFUSALS:
-            kept = request[:MAX_REFUSED_REQUEST_BYTES]
-            fields = (model, route, refusal.status, JSON_TYPE, kept, refusal.body, 0, 0, 0.0, 0.0)
-            await self.record(item, Recording(uuid.uuid4().hex, self.payer, None, *fields), None)
-
-    async def record(self, item: str | None, recording: Recording, settlement: Settlement | None) -> None:
-        """A reply that could not be stored is still delivered, since it is paid for. Its call names no blobs."""
-        error = await self.shared.clerk.write(settlement, recording)
-        if error:
-            self.trip(error)
-        self.grant.add(item, call_of(recording, stored=error is None))
-
-
-def call_of(recording: Recording, *, stored: bool = True, reused: bool = False) -> Call:
-    request, response = (
-        hashlib.sha256(body).hexdigest() if stored else "" for body in (recording.request, recording.response)
-    )
-    usage = (recording.input_tokens, recording.output_tokens, recording.usd, recording.seconds)
-    return Call(recording.model, recording.route, recording.status, request, response, *usage, reused)
 
 
 class Exchange:
@@ -164,6 +87,7 @@ class Exchange:
         try:
             # An earlier grant may still be reading this very reply.
             while earlier := self._shared.under_way.get(self._key):
+                self._begin_wait()
                 await self._unless_stopped(earlier)
             self._shared.under_way[self._key] = self.task
             result = await self._obtain()
@@ -190,7 +114,7 @@ class Exchange:
             if attempt.failure is None:
                 return attempt
             deadline = deadline or time.monotonic() + patience
-            charged += attempt.cost.nanodollars > 0
+            charged += attempt.cost != Metered() or self._order.abortable
             if self._streaming or charged == MAX_CHARGED_ATTEMPTS or time.monotonic() >= deadline:
                 break
             self._begin_wait()
@@ -215,7 +139,8 @@ class Exchange:
             replay_key=self._key,
         )
         pending = self._shared.clerk.claim(claim, self._begin_wait)
-        await asyncio.wait([pending, self._stopped], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [pending, self._stopped]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if pending.cancel():
             raise self._stopped.result()
         try:
@@ -268,7 +193,8 @@ class Exchange:
 
     def _visible(self, content_type: str, body: bytes) -> bytes:
         if self._order.hides_usage and content_type.startswith(STREAM_TYPE):
-            return b"".join(filter(Watcher(hides_usage=True).see, events_of(body)))
+            watcher = Watcher(hides_usage=True)
+            return b"".join(event for event in events_of(body) if watcher.see(event))
         return body
 
     async def _fail(self, refusal: Refusal) -> None:

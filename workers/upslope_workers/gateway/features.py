@@ -55,6 +55,7 @@ TEXT_PARTS = _words(
 )
 IMAGE_PARTS = _words("image image_url input_image")
 FILE_PARTS = _words("document file input_file")
+_HIDDEN_INPUTS = _words("audio input_audio audio_url video_url image_embeds tools")
 
 
 @dataclass
@@ -114,7 +115,10 @@ def _inspect(part: Json, found: Contents) -> None:
         found.features.add(kind)
     elif kind == "reasoning" and not (part.get("encrypted_content") or part.get("content")):
         found.features.add("store")  # Only an id, of reasoning that the vendor has kept.
-    found.features.update(name for name in ("audio", "tools") if part.get(name))
+    # vLLM goes by these fields, whatever type the part claims.
+    elif any(name.endswith("_url") for name in part):
+        found.features.add("remote_urls")
+    found.features.update(name for name in _HIDDEN_INPUTS if part.get(name))
     contents_of([part.get("content"), part.get("output")], found)
 
 

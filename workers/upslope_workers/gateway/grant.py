@@ -43,7 +43,7 @@ class Grant:
         }
 
     def calls(self, item: str | None) -> list[Call]:
-        """Removes and returns the finished calls of `item`, refused and failed ones too. None: those that named none."""
+        """Removes and returns the finished calls of `item` (None: of no item), refused and failed ones too."""
         return self._calls.pop(item, [])
 
     async def tripped(self) -> UpslopeError:

@@ -95,7 +95,7 @@ class Model:
         if route.caps and not any(cap in body for cap in route.caps):
             body[route.caps[-1 if self.spec.provider == "openai" else 0]] = self.spec.output_limit
         if route.name == "chat" and body.get("stream"):
-            body["stream_options"] = as_object(body.get("stream_options")) | {"include_usage": True}
+            body["stream_options"] = {"include_usage": True}
         if route.name == "responses" and not {"store", "previous_response_id", "conversation"} & set(self.spec.allow):
             body["store"] = body.get("store") or False
         # "auto" means the account's own setting, which may be a dearer tier.
@@ -146,9 +146,9 @@ def service_order(
     ]
     query = urlencode(pairs, errors="surrogateescape")
     sent = {
-        header.lower(): value
+        header: value
         for header, value in headers.items()
-        if header.lower() in ("content-type", "accept", "accept-language") or header.lower().endswith("-version")
+        if header in ("content-type", "accept", "accept-language") or header.endswith("-version")
     }
     recorded = f"{method} {path or '/'}{'?' if query else ''}{query}\n\n".encode() + body
     if upstream.secret and service.query:

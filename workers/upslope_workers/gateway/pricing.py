@@ -36,8 +36,8 @@ class Pricing:
             self._prices = listed
         else:
             raise InputError(
-                f"No price is known for {spec.name}, so its cost cannot be bounded. Check the name, or give its dollars "
-                f'per million tokens: {{name: "{spec.name}", price: {{input: 1.0, output: 5.0}}}}',
+                f"No price is known for {spec.name}, so its cost cannot be bounded. Check the name, or give its "
+                f'dollars per million tokens: {{name: "{spec.name}", price: {{input: 1.0, output: 5.0}}}}',
                 key=spec.name,
             )
         variants = self._prices.price_variants if isinstance(self._prices, ModelInfo) else None

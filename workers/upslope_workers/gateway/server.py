@@ -15,10 +15,11 @@ from upslope_evidence.database import Database
 from upslope_evidence.leases import Leases
 from upslope_evidence.ledger import Ledger
 from upslope_evidence.model_spec import ModelSpec
+from upslope_workers.gateway.account import Account, Shared
 from upslope_workers.gateway.catalogue import Catalogue
 from upslope_workers.gateway.clerk import Clerk
 from upslope_workers.gateway.door import Door, Guest
-from upslope_workers.gateway.exchange import Account, Exchange, Shared
+from upslope_workers.gateway.exchange import Exchange
 from upslope_workers.gateway.grant import Grant
 from upslope_workers.gateway.permit import Permit
 from upslope_workers.gateway.upstream import check_access
@@ -47,7 +48,7 @@ class Gateway:
         self._drain_seconds = drain_seconds
         self._name = f"gateway:{uuid.uuid4().hex}"
         self._door = Door()
-        self._draining: set[Exchange] = set()
+        self._draining: dict[asyncio.Task[None], Exchange] = {}
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -71,12 +72,12 @@ class Gateway:
         await self._stack.aclose()
 
     async def prepare(self, models: Iterable[ModelSpec]) -> None:
-        """Starts each local model, and raises InputError if another is unreachable or refuses its key. Spends nothing."""
+        """Starts each local model. Raises InputError if another is unreachable or refuses its key. Spends nothing."""
         await self._catalogue.prepare(models)
 
     @asynccontextmanager
     async def grant(self, permit: Permit) -> AsyncIterator[Grant]:
-        """Raises InputError as `check_access` does. The token dies with the block, but paid calls are still recorded."""
+        """Raises InputError as `check_access` does. The token dies with the block, but paid calls are recorded."""
         check_access((), permit.services)
         # Where two models share a name on the wire, the first has it.
         models = {spec.model: await self._catalogue.model(spec) for spec in reversed(permit.models)}
@@ -96,13 +97,14 @@ class Gateway:
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         await web.UnixSite(runner, self.socket, backlog=1024).start()
+        self.socket.chmod(0o666)  # Its folder keeps it private. A sandbox that is given it may run as another user.
 
     def _revoke(self, token: str) -> None:
         if guest := self._door.guests.pop(token, None):
             for exchange in guest.account.exchanges:
                 exchange.abandon()
-                self._draining.add(exchange)
-                exchange.task.add_done_callback(lambda _, done=exchange: self._draining.discard(done))  # type: ignore[misc]
+                self._draining[exchange.task] = exchange
+                exchange.task.add_done_callback(self._draining.pop)
 
     async def _drain(self) -> None:
         for token in list(self._door.guests):
@@ -110,12 +112,12 @@ class Gateway:
         try:
             await self._wait_for_draining(self._drain_seconds)
         finally:
-            for exchange in self._draining:
+            for exchange in self._draining.values():
                 exchange.abandon(abort=True)
             await self._wait_for_draining(FLUSH_SECONDS)
-            for exchange in self._draining:
-                exchange.task.cancel()
+            for task in self._draining:
+                task.cancel()
 
     async def _wait_for_draining(self, timeout_seconds: float) -> None:
         if self._draining:
-            await asyncio.wait([exchange.task for exchange in self._draining], timeout=timeout_seconds)
+            await asyncio.wait(list(self._draining), timeout=timeout_seconds)

@@ -5,6 +5,7 @@ import os
 import re
 import urllib.request
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import quote, quote_plus
@@ -72,8 +73,7 @@ def model_upstream(spec: ModelSpec) -> Upstream:
     """Its address is an OpenAI-style base, which for Anthropic means with /v1."""
     prefix = spec.provider.upper()
     address = (spec.base_url or os.environ.get(f"{prefix}_BASE_URL") or VENDOR_ADDRESSES[spec.provider]).rstrip("/")
-    if not re.fullmatch(r"https?://[^/@\s]+(/[^\s?#]*)?", address):
-        raise InputError(f"{prefix}_BASE_URL is not a plain http(s) address. Correct it or unset it.", key=spec.name)
+    _check_address(address, f"The base_url of {spec.name}" if spec.base_url else f"{prefix}_BASE_URL", spec.name)
     if spec.provider == "anthropic":
         address = address.removesuffix("/v1") + "/v1"
     variable = spec.api_key_env or f"{prefix}_API_KEY"
@@ -83,12 +83,21 @@ def model_upstream(spec: ModelSpec) -> Upstream:
 
 def service_upstream(name: str, service: Service) -> Upstream:
     label, key = f"service {name}", f"services.{name}"
+    _check_address(service.url, f"The url of {label}", key)
     if not service.secret_env:
         return Upstream(label, service.url.rstrip("/"))
     if not service.query and not re.fullmatch(r"[\w-]+:.*\{secret\}.*", service.header):
         raise InputError(f'The header of {label} must look like "X-Api-Key: {{secret}}".', key=key)
     secret = _secret(service.secret_env, f"The {label}", key, required=True)
     return Upstream(label, service.url.rstrip("/"), service.secret_env, secret)
+
+
+def _check_address(address: str, source: str, key: str) -> None:
+    with suppress(ValueError):
+        url = URL(address)
+        if url.scheme in ("http", "https") and url.host and url.port and not (url.user or url.password or url.query):
+            return
+    raise InputError(f"{source} is not a plain address. Write it as http(s)://HOST[:PORT][/PATH].", key=key)
 
 
 def _secret(variable: str, owner: str, key: str, *, required: bool) -> str:
