@@ -1,9 +1,11 @@
 """A sandbox made of Linux namespaces, by bubblewrap."""
 
+import asyncio
 import os
 import shutil
+import stat
 from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +15,8 @@ from upslope_workers.sandbox import layout
 from upslope_workers.sandbox.base import Launch, Process
 from upslope_workers.sandbox.environment import Interpreter
 from upslope_workers.sandbox.limits import Limits
-from upslope_workers.sandbox.running import spawn
+from upslope_workers.sandbox.running import in_memory, spawn
+from upslope_workers.sandbox.seccomp import namespace_filter
 from upslope_workers.sandbox.variables import variables
 from upslope_workers.sandbox.view import Access, View
 from upslope_workers.scratch import scratch
@@ -21,7 +24,7 @@ from upslope_workers.scratch import scratch
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--as-pid-1", "--hostname", "localhost")
 # The shell is the namespace's first process, so bubblewrap exits only once all the others are gone. Its first write
 # fails if the host died before --die-with-parent took hold.
-_INIT = ("/bin/sh", "-c", f"printf . || exit; {layout.BELOW_SHELL}", "sandbox")
+_INIT = ("/bin/sh", "-c", f"ulimit -c 0; printf . || exit; {layout.BELOW_SHELL}", "sandbox")
 
 Option = tuple[str | Path, ...]
 
@@ -40,19 +43,22 @@ class Bubblewrap:
         if program is None:
             raise OutageError("bwrap is not installed")
         with scratch(self.cache) as own, ExitStack() as files:
-            # Options go through a file, so that variables such as the gateway's token do not show in `ps`.
             words = (os.fsencode(word) + b"\0" for option in self._options(launch, own) for word in option)
-            options = _in_memory(b"".join(words), files)
-            argv = [program, "--args", str(options), *_INIT, *layout.bridged(launch, str(self.interpreter.executable))]
-            limits = Limits(self.config, own, launch.writable)
-            async with spawn(argv, limits=limits, pass_fds=[options]) as process:
+            options, calls = in_memory(b"".join(words), files), in_memory(namespace_filter(), files)
+            argv = [program, "--args", str(options), "--seccomp", str(calls), *_INIT]
+            argv += layout.bridged(launch, str(self.interpreter.executable))
+            limits = await asyncio.to_thread(Limits, self.config, own, launch.writable)
+            async with spawn(argv, limits=limits, pass_fds=[options, calls]) as process:
                 yield process
 
     def _options(self, launch: Launch, own: Path) -> Iterator[Option]:
         search_path = self.interpreter.search_path(own / "bin", seen_as=layout.SHIMS)
         (own / "hosts").write_text("127.0.0.1 localhost\n")
         yield _ISOLATION
-        yield "--proc", "/proc", "--dev", "/dev"
+        # Read-only, or a program could rewrite the first process's memory, and root the modes of the host's /proc.
+        yield "--proc", "/proc", "--remount-ro", "/proc"
+        yield "--dev", "/dev"
+        yield from _private_devices(own)
         for inside, source in layout.own_folders(own).items():
             yield "--bind", source, inside
         yield from _mounts(self.view.of(launch))
@@ -62,7 +68,9 @@ class Bubblewrap:
         yield "--dir", launch.cwd.resolve(), "--chdir", launch.cwd.resolve()
         # These two live in memory that no limit would count.
         yield "--remount-ro", "/dev", "--remount-ro", "/"
-        for name, value in variables(launch, home=layout.HOME, search_path=search_path).items():
+        for name, value in variables(
+            launch, home=layout.HOME, search_path=search_path, port=layout.GATEWAY_PORT
+        ).items():
             yield "--setenv", name, value
 
 
@@ -84,8 +92,12 @@ def _mounts(view: View) -> Iterator[Option]:
         yield "--remount-ro", path
 
 
-def _in_memory(content: bytes, files: ExitStack) -> int:
-    descriptor = os.memfd_create("upslope")
-    files.callback(os.close, descriptor)
-    os.pwrite(descriptor, content, 0)
-    return descriptor
+def _private_devices(own: Path) -> Iterator[Option]:
+    """Root owns the host's device nodes, and needs no capability to change their modes. So it gets copies."""
+    if os.getuid() or os.statvfs(own).f_flag & os.ST_NODEV:
+        return
+    with suppress(PermissionError, FileNotFoundError):
+        for name in ("null", "zero", "full", "random", "urandom", "tty"):
+            device = Path("/dev", name)
+            os.mknod(own / name, stat.S_IFCHR | 0o666, device.stat().st_rdev)
+            yield "--dev-bind", own / name, device

@@ -37,7 +37,9 @@ class Interpreter:
         for prefix in self.prefixes:
             shared = any(path.is_relative_to(prefix.resolve()) for path in private)
             folders += [prefix / part for part in _PREFIX_PARTS] if shared else [prefix]
-        return system_view().adding(Access.READ, folders).adding(Access.HIDDEN, [*self.masked, *hidden])
+        # These may hold the password of a package index.
+        settings = [prefix / name for prefix in self.prefixes for name in ("pip.conf", ".condarc")]
+        return system_view().adding(Access.READ, folders).adding(Access.HIDDEN, [*settings, *self.masked, *hidden])
 
     def search_path(self, shims: Path, *, seen_as: Path | None = None) -> str:
         """A PATH on which `python` and `python3` are this interpreter. Missing names are made in `shims`."""
@@ -53,7 +55,7 @@ def find_interpreter(environment: Environment, *, project: Path, cache: Path) ->
     if environment.python is not None:
         return _existing(environment.python)
     if (requirements := read_requirements(environment, project)) is not None:
-        return _built(requirements, project, cache.resolve() / "environments")
+        return _built(requirements, cache.resolve() / "environments")
     return own_interpreter()
 
 
@@ -77,7 +79,7 @@ def _existing(given: Path) -> Interpreter:
     return Interpreter(executable, (prefix, base) if (prefix / "pyvenv.cfg").exists() else (base,))
 
 
-def _built(requirements: Requirements, project: Path, root: Path) -> Interpreter:
+def _built(requirements: Requirements, root: Path) -> Interpreter:
     base = Path(sys.base_prefix)
     content = json.dumps([str(base), sys.version, requirements.lines, requirements.constraints])
     folder = root / hashlib.sha256(content.encode()).hexdigest()[:16]
@@ -85,18 +87,18 @@ def _built(requirements: Requirements, project: Path, root: Path) -> Interpreter
     with folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / ".complete").exists():
-            _install(requirements, project, folder, lock.fileno())
+            _install(requirements, folder, lock.fileno())
             (folder / ".complete").touch()
     return Interpreter(folder / "bin" / "python", (folder, base), _package_folders(base))
 
 
-def _install(requirements: Requirements, project: Path, folder: Path, lock: int) -> None:
+def _install(requirements: Requirements, folder: Path, lock: int) -> None:
     def run_uv(*arguments: str | Path) -> None:
         # uv inherits the lock, so that one which outlives a killed host cannot race the next build.
         done = subprocess.run(
             [uv.find_uv_bin(), "--quiet", "--color=never", *arguments],
-            cwd=project,
-            env=os.environ | {"UV_PYTHON_DOWNLOADS": "never"},
+            cwd=folder.parent,
+            env={"UV_CACHE_DIR": str(folder.with_name("uv"))} | os.environ | {"UV_PYTHON_DOWNLOADS": "never"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

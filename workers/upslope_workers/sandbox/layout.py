@@ -1,10 +1,9 @@
 """Upslope's own files, as they appear in the sandboxes that have a file system of their own."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from upslope_workers.sandbox.base import Launch
-from upslope_workers.sandbox.variables import GATEWAY_PORT
+from upslope_workers.sandbox.variables import arguments
 
 PROGRAMS = Path(__file__).with_name("programs")
 
@@ -13,6 +12,8 @@ HOME = Path("/run/upslope/home")
 SHIMS = Path("/run/upslope/bin")
 GATEWAY = Path("/run/upslope/gateway.sock")
 BRIDGE = Path("/run/upslope/bridge.py")
+# Below the kernel's range of automatic ports, and not one that development servers favour.
+GATEWAY_PORT = 28417
 
 # Runs a program below a shell, which reaps orphans and turns "not found" into a status.
 BELOW_SHELL = '(exec "$@"); exit $?'
@@ -30,7 +31,7 @@ def gateway_files(launch: Launch) -> dict[Path, Path]:
     return {GATEWAY: launch.gateway.resolve(), BRIDGE: PROGRAMS / "bridge.py"} if launch.gateway else {}
 
 
-def bridged(launch: Launch, python: str) -> Sequence[str]:
+def bridged(launch: Launch, python: str) -> list[str]:
     if launch.gateway is None:
-        return launch.argv
-    return [python, "-I", "-S", str(BRIDGE), str(GATEWAY), str(GATEWAY_PORT), *launch.argv]
+        return arguments(launch)
+    return [python, "-I", "-S", str(BRIDGE), str(GATEWAY), str(GATEWAY_PORT), *arguments(launch)]

@@ -9,8 +9,9 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 
 from upslope_evidence.experiment import SandboxConfig
@@ -18,6 +19,7 @@ from upslope_workers.sandbox.programs.family import descendants, list_proc, read
 
 _GB = 1 << 30
 _SAMPLE_SECONDS = 0.1
+_SLOWEST_SAMPLE_SECONDS = 2
 _MAX_DEPTH = 100
 # An empty file still uses up an inode and a directory entry.
 _MIN_FILE_BYTES = 4096
@@ -30,40 +32,53 @@ class _TooDeepError(Exception):
 
 
 class Limits:
-    """The limits of one launch. Each check returns the words for the limit that was passed, or None."""
+    """The limits of one launch. Each check returns the words for the limit that was passed, or None.
+
+    Making one walks the folders, because only their growth counts.
+    """
 
     def __init__(self, config: SandboxConfig, own: Path, writable: Sequence[Path]) -> None:
         self._config = config
         self._folders = [own, *(path.resolve() for path in writable)]
-        # Only what changes from now on counts, by the file system's own clock.
-        self._since_ns = own.stat().st_ctime_ns
+        self._pids: list[int] = []
+        self._before_bytes = 0
+        with suppress(_TooDeepError):
+            self._before_bytes = _disk_bytes(self._folders, (), repair=False)
         self.memory_bytes = int(config.memory_gb * _GB)
         self.memory_words = f"used more than {config.memory_gb:g} GB of memory"
 
     async def watch(self, root: int | None) -> str:
         """Returns once a limit is passed by the processes below `root`, or by the folders."""
-        disk_due = 0.0
-        while True:
-            await asyncio.sleep(_SAMPLE_SECONDS)
-            pids = descendants(root) if root else []
-            if passed := self._check_processes(pids) or self._check_memory(pids):
-                return passed
-            if (began := time.monotonic()) >= disk_due:
-                if passed := await asyncio.to_thread(self.check_disk, pids):
+        # Apart, so that a long walk over many files cannot delay the other checks.
+        disk = asyncio.create_task(self._watch_disk())
+        try:
+            while not (await asyncio.wait([disk], timeout=_SAMPLE_SECONDS))[0]:
+                pids = list(islice(descendants(root), self._config.processes + 1)) if root else []
+                _sacrifice_first(set(pids).difference(self._pids))
+                self._pids = pids
+                if passed := self._check_processes(pids) or self._check_memory(pids):
                     return passed
-                # A large tree is walked less often, to keep to a small share of one core.
-                disk_due = time.monotonic() + min(20 * (time.monotonic() - began), 2)
+            return disk.result()
+        finally:
+            disk.cancel()
+
+    async def _watch_disk(self) -> str:
+        walk_seconds = 0.0
+        while True:
+            # A large tree is walked less often, to keep to a small share of one core.
+            await asyncio.sleep(min(_SAMPLE_SECONDS + 20 * walk_seconds, _SLOWEST_SAMPLE_SECONDS))
+            began = time.monotonic()
+            if passed := await asyncio.to_thread(self.check_disk, self._pids):
+                return passed
+            walk_seconds = time.monotonic() - began
 
     def check_disk(self, pids: Sequence[int] = (), *, repair: bool = False) -> str | None:
         """With `repair`, it also makes what was written readable by its owner, and not set-user-id."""
-        sizes = {(info.st_dev, info.st_ino): info.st_blocks * 512 for info in _deleted_but_open(pids)}
         try:
-            for folder in self._folders:
-                for info in self._changed(str(folder), None, 0, repair):
-                    sizes[info.st_dev, info.st_ino] = max(info.st_blocks * 512, _MIN_FILE_BYTES)
+            grown_bytes = _disk_bytes(self._folders, pids, repair) - self._before_bytes
         except _TooDeepError:
             return f"nested folders more than {_MAX_DEPTH} deep"
-        if sum(sizes.values()) > self._config.disk_gb * _GB:
+        if grown_bytes > self._config.disk_gb * _GB:
             return f"wrote more than {self._config.disk_gb:g} GB to disk"
         return None
 
@@ -80,22 +95,34 @@ class Limits:
         shares = (_memory_bytes(pid, "smaps_rollup", _PROPORTIONAL) or resident[pid] for pid in pids)
         return self.memory_words if sum(shares) > self.memory_bytes else None
 
-    def _changed(self, name: str, parent: int | None, depth: int, repair: bool) -> Iterator[os.stat_result]:
-        """Goes by descriptors, because the running program may swap any name for a link out of the sandbox."""
-        if depth > _MAX_DEPTH:
-            raise _TooDeepError
-        with suppress(FileNotFoundError, PermissionError):
-            handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent)
-            try:
-                info, pinned = os.fstat(handle), f"/proc/self/fd/{handle}"
-                if info.st_ctime_ns >= self._since_ns:
-                    yield info
-                    _open_up(pinned, info.st_mode, repair)
-                if stat.S_ISDIR(info.st_mode):
-                    for child in os.listdir(pinned):  # noqa: PTH208
-                        yield from self._changed(child, handle, depth + 1, repair)
-            finally:
-                os.close(handle)
+
+def _disk_bytes(folders: Sequence[Path], pids: Sequence[int], repair: bool) -> int:
+    files = chain(_deleted_but_open(pids), *(_walk(str(folder), None, 0, repair) for folder in folders))
+    return sum({(file.st_dev, file.st_ino): max(file.st_blocks * 512, _MIN_FILE_BYTES) for file in files}.values())
+
+
+def _walk(name: str, parent: int | None, depth: int, repair: bool) -> Iterator[os.stat_result]:
+    """Goes by descriptors, because the running program may swap any name for a link out of the sandbox."""
+    if depth > _MAX_DEPTH:
+        raise _TooDeepError
+    with suppress(FileNotFoundError, PermissionError):
+        handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent)
+        try:
+            info, pinned = os.fstat(handle), f"/proc/self/fd/{handle}"
+            yield info
+            _open_up(pinned, info.st_mode, repair)
+            if stat.S_ISDIR(info.st_mode):
+                for child in os.listdir(pinned):  # noqa: PTH208
+                    yield from _walk(child, handle, depth + 1, repair)
+        finally:
+            os.close(handle)
+
+
+def _sacrifice_first(pids: Iterable[int]) -> None:
+    """If the machine runs out of memory between two samples, the kernel should pick these rather than the host."""
+    for pid in pids:
+        with suppress(OSError):
+            Path(f"/proc/{pid}/oom_score_adj").write_bytes(b"1000")
 
 
 def _open_up(path: str, mode: int, repair: bool) -> None:

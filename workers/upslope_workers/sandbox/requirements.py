@@ -16,7 +16,7 @@ _INDEX_OPTION = re.compile(
     r"|--(no-index|pre|require-hashes|only-binary|no-binary|trusted-host)([\s=]+\S+)?"
 )
 _FROM_INDEX_OR_URL = re.compile(
-    r"[A-Za-z0-9][\w.-]*(?<!\.zip)(?<!\.tar\.gz)\s*(\[[^\]]*\])?\s*([<>=!~(;][^/]*)?"
+    r"(?![\w.-]*\.(whl|zip|tar|tgz|tbz|txz|tlz)\b)[A-Za-z0-9][\w.-]*\s*(\[[^\]]*\])?\s*([<>=!~(;][^/]*)?"
     r"|([\w.-]+\s*(\[[^\]]*\])?\s*@\s*)?(git\+)?(https?|ssh)://.+"
 )
 

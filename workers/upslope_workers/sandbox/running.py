@@ -67,6 +67,22 @@ async def finish(work: Awaitable[object]) -> None:
                 await asyncio.wait([task])
 
 
+def in_memory(content: bytes, files: ExitStack) -> int:
+    """A descriptor to hand to a keeper. Unlike arguments, its content does not show in `ps`."""
+    descriptor = os.memfd_create("upslope")
+    files.callback(os.close, descriptor)
+    os.pwrite(descriptor, content, 0)
+    return descriptor
+
+
+def lifeline(files: ExitStack) -> int:
+    """The reading end of a pipe that stays silent, and closes with `files` or with this process, however it dies."""
+    ends = os.pipe()
+    for end in ends:
+        files.callback(os.close, end)
+    return ends[0]
+
+
 @asynccontextmanager
 async def connected(stdin: IO[Any], stdout: IO[Any], stderr: IO[Any]) -> AsyncIterator[Streams]:
     """Streams over our ends of three pipes, which are closed with the block."""
@@ -84,8 +100,9 @@ async def connected(stdin: IO[Any], stdout: IO[Any], stderr: IO[Any]) -> AsyncIt
         sink, protocol = await loop.connect_write_pipe(
             lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), stdin
         )
-        stack.callback(lambda: sink.abort() if sink.get_write_buffer_size() else sink.close())
-        yield Streams(asyncio.StreamWriter(sink, protocol, None, loop), await reader(stdout), await reader(stderr))
+        writer = asyncio.StreamWriter(sink, protocol, None, loop)
+        stack.callback(lambda: sink.abort() if sink.get_write_buffer_size() else writer.close())
+        yield Streams(writer, await reader(stdout), await reader(stderr))
 
 
 async def supervise(ended: asyncio.Future[int], limits: Limits, root: int | None, kill: Callable[[], object]) -> Exit:

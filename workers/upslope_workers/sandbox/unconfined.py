@@ -13,8 +13,8 @@ from pathlib import Path
 from upslope_workers.sandbox import layout
 from upslope_workers.sandbox.base import Launch, Process
 from upslope_workers.sandbox.environment import Interpreter
-from upslope_workers.sandbox.running import spawn
-from upslope_workers.sandbox.variables import variables
+from upslope_workers.sandbox.running import lifeline, spawn
+from upslope_workers.sandbox.variables import arguments, variables
 from upslope_workers.scratch import scratch
 
 
@@ -28,7 +28,7 @@ class Unconfined:
     async def start(self, launch: Launch) -> AsyncIterator[Process]:
         with scratch(self.cache) as own, ExitStack() as stack:
             (own / "home").mkdir()
-            argv, port, inherited = list(launch.argv), 0, []
+            argv, port, inherited = arguments(launch), 0, []
             if launch.gateway:
                 # The port is shared with the whole host, so the kernel picks it, and the bridge gets it listening.
                 listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=4096))
@@ -38,18 +38,16 @@ class Unconfined:
                 bridge = [str(layout.PROGRAMS / "bridge.py"), f"/proc/{os.getpid()}/fd/{gateway}", f"fd:{inherited[0]}"]
                 argv = [sys.executable, "-I", "-S", *bridge, *argv]
             env = variables(launch, home=own / "home", search_path=self.interpreter.search_path(own / "bin"), port=port)
-            lifeline, held = os.pipe()
-            stack.callback(os.close, held)
-            stack.callback(os.close, lifeline)
+            watched = lifeline(stack)
             keeper = ["/bin/sh", "-c", f'cd "$0" && printf . || exit; {layout.BELOW_SHELL}', str(launch.cwd), *argv]
-            async with spawn(keeper, limits=None, pass_fds=[lifeline, *inherited], env=env) as process:
-                _kill_on_close(lifeline, process.keeper)
-                stack.callback(fcntl.fcntl, lifeline, fcntl.F_SETFL, 0)
+            async with spawn(keeper, limits=None, pass_fds=[watched, *inherited], env=env) as process:
+                _kill_on_close(watched, process.keeper)
+                stack.callback(fcntl.fcntl, watched, fcntl.F_SETFL, 0)
                 yield process
 
 
-def _kill_on_close(lifeline: int, group: int) -> None:
+def _kill_on_close(pipe: int, group: int) -> None:
     """Has the kernel kill the group when the pipe's other end closes, which it does however this process dies."""
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -group)
-    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
+    fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)

@@ -1,15 +1,26 @@
-"""The variables that a sandboxed program starts with."""
+"""The arguments and variables that a sandboxed program starts with."""
 
+import os
 from pathlib import Path
 
 from upslope_workers.sandbox.base import GATEWAY_URL, Launch
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-# Below the kernel's range of automatic ports, and not one that development servers favour.
-GATEWAY_PORT = 28417
+_MAX_ARGUMENT_BYTES = 128 * 1024 - 1
 
 
-def variables(launch: Launch, *, home: Path, search_path: str, port: int = GATEWAY_PORT) -> dict[str, str]:
+def arguments(launch: Launch) -> list[str]:
+    """A model may write a command that Linux cannot start. That is the program's failure, not the sandbox's."""
+    words = [os.fspath(word) for word in launch.argv]
+    if any("\0" in word or len(word.encode(errors="replace")) > _MAX_ARGUMENT_BYTES for word in words):
+        return ["/bin/sh", "-c", "echo 'An argument holds a zero byte or is longer than 128 kB.' >&2; exit 126"]
+    return words
+
+
+def variables(launch: Launch, *, home: Path, search_path: str, port: int) -> dict[str, str]:
+    # bubblewrap reads its options split at zero bytes, so a value that held one could add options.
+    if any("\0" in name + value for name, value in launch.env.items()):
+        raise ValueError("a variable holds a zero byte")
     return {
         "PATH": search_path,
         "HOME": str(home),

@@ -11,11 +11,12 @@ from upslope_evidence.errors import OutageError
 from upslope_workers.sandbox.base import Launch
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "sys/devices/system/cpu")
+_NOT_SYSTEM = ("/usr/src", "/usr/local/etc")
 # The rest of /etc stays out: it holds password hashes, host keys and the tokens of package indexes.
-_ETC = ("alternatives", "ld.so.cache", "passwd", "group", "localtime", "ssl/certs", "mime.types", "fonts", "java*")
+_ETC = "alternatives ld.so.cache passwd group localtime ssl/certs ssl/openssl.cnf mime.types fonts java-*"
 
 
-class Access(enum.Enum):
+class Access(enum.IntEnum):
     HIDDEN = enum.auto()
     READ = enum.auto()
     WRITE = enum.auto()
@@ -59,8 +60,8 @@ class View:
 @cache
 def system_view() -> View:
     """What ordinary programs need."""
-    paths = [Path("/", name) for name in _SYSTEM] + [path for name in _ETC for path in Path("/etc").glob(name)]
-    return View({}, {}).adding(Access.READ, filter(Path.exists, paths))
+    paths = [Path("/", name) for name in _SYSTEM] + [path for name in _ETC.split() for path in Path("/etc").glob(name)]
+    return View({}, {}).adding(Access.READ, filter(Path.exists, paths)).adding(Access.HIDDEN, map(Path, _NOT_SYSTEM))
 
 
 def _links_on(path: Path) -> dict[Path, Path]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import _socket
 import os
+import resource
 import select
 import sys
 
@@ -57,6 +58,8 @@ class Relay:
     """Joins connections to the gateway, on one thread however many there are."""
 
     def __init__(self, gateway: str) -> None:
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         self.poller = select.poll()
         self._gateway = gateway
         self._ends: dict[int, End] = {}

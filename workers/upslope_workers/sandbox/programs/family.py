@@ -1,6 +1,7 @@
 """Finds and ends the processes below a given one."""
 
 import os
+from _collections_abc import Iterator
 
 _SIGKILL = 9
 
@@ -21,18 +22,36 @@ def list_proc(path: str) -> list[str]:
         return []
 
 
-def descendants(root: int) -> list[int]:
-    """Parents come before their children."""
+def descendants(root: int) -> Iterator[int]:
+    """Parents first, and one by one, so that a caller need not wait for the end of a tree that keeps growing."""
     found = [root]
     for pid in found:
         for thread in list_proc(f"{pid}/task"):
-            found += map(int, read_proc(f"{pid}/task/{thread}/children").split())
-    return found[1:]
+            for child in map(int, read_proc(f"{pid}/task/{thread}/children").split()):
+                found.append(child)
+                yield child
 
 
 def kill_descendants(root: int) -> None:
+    """Whole groups die in one step, however fast they fork. `root` leads a session, so none holds a stranger."""
     for pid in descendants(root):
+        group = group_of(pid)
         try:
-            os.kill(pid, _SIGKILL)
+            os.kill(pid if group in (0, root) else -group, _SIGKILL)
         except ProcessLookupError:
             continue
+
+
+def group_of(pid: int) -> int:
+    """0 if the process has gone."""
+    try:
+        return os.getpgid(pid)
+    except ProcessLookupError:
+        return 0
+
+
+def is_below(pid: int, root: int) -> bool:
+    while fields := read_proc(f"{pid}/stat").rpartition(b")")[2].split():
+        if (pid := int(fields[1])) == root:
+            return True
+    return False

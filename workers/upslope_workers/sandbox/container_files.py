@@ -1,0 +1,109 @@
+"""The host's files, as mounts for a container."""
+
+import os
+import shutil
+import stat
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+from docker.types import Mount
+
+from upslope_workers.sandbox import layout
+from upslope_workers.sandbox.base import Launch
+from upslope_workers.sandbox.view import Access, View
+
+_NOBODY = 65534
+
+
+def container_user() -> str:
+    """The host's user, so that files need no handing over. But never root."""
+    return f"{os.getuid()}:{os.getgid()}" if os.getuid() else f"{_NOBODY}:{_NOBODY}"
+
+
+@contextmanager
+def mounts(view: View, launch: Launch, own: Path) -> Iterator[list[Mount]]:
+    private = layout.own_folders(own)
+    sources = {inside: (source, Access.WRITE) for inside, source in private.items()}
+    fixed = {layout.SHIMS: _shims(own)} | layout.gateway_files(launch)
+    sources |= {inside: (source, Access.READ) for inside, source in fixed.items()}
+    places = _places(view.of(launch), launch)
+    for number, (inside, (real, access)) in enumerate(places.items()):
+        sources[inside] = (_mask(own / f"mask-{number}", real) if access is Access.HIDDEN else real), access
+    _make_mount_points({inside: source for inside, (source, _) in sources.items()}, launch.cwd.resolve(), own)
+    with _usable_by_container(sources, own):
+        yield [
+            Mount(str(inside), str(source), type="bind", read_only=access is not Access.WRITE)
+            for inside, (source, access) in sources.items()
+        ]
+
+
+def _places(view: View, launch: Launch) -> dict[Path, tuple[Path, Access]]:
+    """A path that was named through a link is mounted under both its names."""
+    places = {real: (real, access) for real, access in view.changes()}
+    for given in (*launch.readable, *launch.writable):
+        real = given.resolve()
+        if real != given and view.access(given.parent.resolve()) is Access.HIDDEN:
+            places[given] = real, view.access(real)
+            places |= {given / p.relative_to(real): (p, access) for p, access in view.changes() if real in p.parents}
+    return places
+
+
+def _mask(mask: Path, hidden: Path) -> Path:
+    mask.mkdir() if hidden.is_dir() else mask.touch(mode=0)
+    return mask
+
+
+def _make_mount_points(sources: dict[Path, Path], cwd: Path, own: Path) -> None:
+    """Docker cannot make them inside a mask. Inside our other folders it would make ones that only root can remove."""
+    for inside, source in ({cwd: cwd} | sources).items():
+        outer = next((parent for parent in inside.parents if parent in sources), None)
+        if outer is not None and own in sources[outer].parents:
+            point = sources[outer] / inside.relative_to(outer)
+            point.parent.mkdir(parents=True, exist_ok=True)
+            point.mkdir(exist_ok=True) if source.is_dir() else point.touch()
+
+
+def _shims(own: Path) -> Path:
+    (own / "bin").mkdir()
+    (own / "bin" / "python").write_text('#!/bin/sh\nexec python3 "$@"\n')
+    (own / "bin" / "python").chmod(0o755)
+    return own / "bin"
+
+
+@contextmanager
+def _usable_by_container(sources: dict[Path, tuple[Path, Access]], own: Path) -> Iterator[None]:
+    """When the host's user is root, the container's user is another, who needs rights on what is mounted."""
+    if os.getuid():
+        yield
+        return
+    lent = {source: source.stat() for source, access in sources.values() if access is Access.WRITE}
+    for number, (inside, (source, access)) in enumerate(list(sources.items())):
+        if inside == layout.GATEWAY:
+            os.chown(source, _NOBODY, -1)
+        elif (
+            access is Access.READ
+            and own not in source.parents
+            and not all(map(_open_to_all, chain([source], source.rglob("*"))))
+        ):
+            # The user's own files keep their modes. Such a one is shown as a copy.
+            copy = own / f"copy-{number}"
+            shutil.copytree(source, copy, symlinks=True) if source.is_dir() else shutil.copy(source, copy)
+            sources[inside] = copy, access
+    _chown([own, *lent], container_user())
+    try:
+        yield
+    finally:
+        for path, before in lent.items():
+            if own not in path.parents:
+                _chown([path], f"{before.st_uid}:{before.st_gid}")
+
+
+def _open_to_all(path: Path) -> bool:
+    return bool(path.lstat().st_mode & stat.S_IROTH)
+
+
+def _chown(paths: Sequence[Path], owner: str) -> None:
+    subprocess.run(["chown", "-hR", owner, "--", *paths], check=False, capture_output=True)
