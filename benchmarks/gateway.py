@@ -15,6 +15,7 @@ import statistics
 import sys
 import tempfile
 import time
+import timeit
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
@@ -164,10 +165,17 @@ async def measure(url, socket, token):
     ]
 
 
+def flush_ms(folder):
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+        seconds = timeit.repeat(lambda: (file.write(bytes(4096)), os.fdatasync(file)), number=1, repeat=100)
+    return statistics.median(seconds) * 1000
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
         database_url, run = sys.argv[1] if sys.argv[1:] else f"sqlite:///{folder}/evidence.db", uuid.uuid4().hex
         print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f} at the start")
+        print(f"A flush to disk in the temporary folder takes {flush_ms(folder):.1f} ms at the median")
         with process(upstream) as url, process(gateway, url, database_url, Path(folder), run) as (socket, token):
             calls, rows = asyncio.run(measure(url, socket, token))
         tokens, expected = Ledger(Database(database_url)).spend(run).tokens, calls * 600

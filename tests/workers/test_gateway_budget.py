@@ -287,3 +287,12 @@ async def test_per_minute_limits_are_shared_by_gateways(rig, monkeypatch, limit)
             assert (await caller.post(max_tokens=1000)).status_code == 200
     assert time.monotonic() - started > 0.39
     assert one.grant.waited_seconds(None) == 0
+
+
+async def test_a_conversation_resumed_from_the_record_is_still_bounded_tightly(rig):
+    opening = [{"role": "user", "content": LONG}]
+    async with rig.caller(record="edit") as caller:
+        await caller.post(messages=opening, max_tokens=10)
+    async with rig.new_gateway() as restarted, rig.caller(gateway=restarted, record="edit", tokens=12_000) as caller:
+        turns = (opening, [*opening, {"role": "user", "content": "Go on."}], [{"role": "user", "content": LONG + "!"}])
+        assert [(await caller.post(messages=turn, max_tokens=10)).status_code for turn in turns] == [200, 200, 402]

@@ -246,3 +246,21 @@ async def test_a_local_model_is_started_once_kept_to_its_slots_and_dropped_with_
         await until(lambda: ended.extend(caller.grant.calls(None)) or len(ended) == len(calls))
     assert ({call.status for call in ended}, rig.spend.usd) == ({499}, 0)
     assert life == [("tiny", "models", 8192), "stopped"]
+
+
+@pytest.mark.parametrize(
+    ("opening", "kind", "fault", "attempts"),
+    [
+        ("", "overloaded_error", OutageError, 3),
+        ('data: {"type": "ping"}\n\n', "overloaded_error", OutageError, 1),
+        ('data: {"type": "ping"}\n\n', "billing_error", AccountError, 1),
+        ("", "invalid_request_error", type(None), 1),
+    ],
+)
+async def test_an_error_inside_a_stream_is_retried_only_if_nothing_was_passed_on(rig, opening, kind, fault, attempts):
+    error = f'event: error\ndata: {{"type": "error", "error": {{"type": "{kind}", "message": "Sorry."}}}}\n\n'
+    rig.server.respond = lambda _: Reply(opening + error, headers={"content-type": "text/event-stream"})
+    async with rig.caller(rig.model(CLAUDE, base_url=f"{rig.server.url}/raw")) as caller:
+        with pytest.raises(anthropic.APIError, match="Sorry"):
+            await caller.ask("messages", stream=True)
+    assert (type(caller.grant.fault), len(rig.server.requests)) == (fault, attempts)

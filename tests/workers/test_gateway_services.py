@@ -87,3 +87,12 @@ async def test_a_services_errors(rig, serve):
         assert caller.grant.fault is None
         assert "SEARCH_KEY" in (await send(caller, "GET", "/find")).text
     assert isinstance(caller.grant.fault, AccountError)
+
+
+async def test_a_services_stream_is_passed_on_and_masked(rig, serve):
+    rig.server.respond = lambda _: Reply(
+        f"data: 1\n\ndata: {SECRET}\n\n", headers={"content-type": "text/event-stream"}
+    )
+    async with serve() as caller:
+        assert (await send(caller, "GET", "/events")).text == "data: 1\n\ndata: [secret]\n\n"
+    assert [call.status for call in caller.grant.calls(None)] == [200]

@@ -29,7 +29,7 @@ _CACHE_MARKER = re.compile(rb'"cache_control":\{(?:"ttl":"(?:5m|1h)",)?"type":"e
 
 @dataclass(frozen=True)
 class Bound:
-    """`fingerprint` names the whole prompt, for `Bounds.learn`. `features` are those found in its turns."""
+    """`fingerprint` names the prompt, or is empty if nothing can be learnt from it. `features` are in its turns."""
 
     tokens: int
     fingerprint: bytes
@@ -62,12 +62,14 @@ class Bounds:
             chain.update(unmarked)
             counted = self._counted.get(chain.digest())
             tokens = tokens + size if counted is None else counted + markers + TEMPLATE_TOKENS
-        return Bound(
-            min(tokens, self._window) if self._window_is_certain else tokens, chain.digest(), frozenset(features)
-        )
+        # Where the upstream may drop turns, its count is not that of the whole prompt.
+        trimmed = body.get("context_management") or body.get("truncation") == "auto"
+        tokens = min(tokens, self._window) if self._window_is_certain else tokens
+        return Bound(tokens, b"" if trimmed else chain.digest(), frozenset(features))
 
     def learn(self, bound: Bound, input_tokens: int) -> None:
-        self._counted[bound.fingerprint] = input_tokens
+        if bound.fingerprint and input_tokens:
+            self._counted[bound.fingerprint] = input_tokens
         if len(self._counted) > REMEMBERED_PROMPTS:
             self._counted.popitem(last=False)
 

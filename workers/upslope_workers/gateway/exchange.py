@@ -97,6 +97,8 @@ class Exchange:
         if isinstance(result, Recording):
             self._replay(result)
             return
+        if result.status < 300:
+            self._order.learn(result.cost.input_tokens)
         await self._record(result.status, result.content_type, bytes(result.body))
         body = result.tail if self._streaming else self._visible(result.content_type, bytes(result.body))
         self.output.put_nowait(Ending(result.status, result.content_type, body))
@@ -163,10 +165,12 @@ class Exchange:
         attempt = self._attempt = Attempt(self._order, self._emit)
         started = time.monotonic()
         self._sending = asyncio.create_task(attempt.run(self._shared.session))
-        await asyncio.wait([self._sending])
-        self._seconds = time.monotonic() - started
-        self._cost += attempt.cost
-        self._settlement = Settlement(claim, attempt.cost.amount, attempt.pause_seconds)
+        try:
+            await asyncio.wait([self._sending])
+        finally:
+            self._seconds = time.monotonic() - started
+            self._cost += attempt.cost
+            self._settlement = Settlement(claim, attempt.cost.amount, attempt.pause_seconds)
         if self._sending.cancelled():
             raise self._stopped.result()
         self._sending.result()
@@ -187,6 +191,7 @@ class Exchange:
         self.output.put_nowait(events)
 
     def _replay(self, recording: Recording) -> None:
+        self._order.learn(recording.input_tokens)
         self._account.grant.add(self._item, call_of(recording, reused=True))
         body = self._visible(recording.content_type, recording.response)
         self.output.put_nowait(Ending(recording.status, recording.content_type, body))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlencode
 
 from yarl import URL
@@ -11,7 +12,7 @@ from yarl import URL
 from upslope_evidence.ledger import NANODOLLARS_PER_USD
 from upslope_evidence.ledger_rules import Limits
 from upslope_evidence.model_spec import ModelSpec, Service
-from upslope_workers.gateway.bounds import ANTHROPIC_IMAGE_TOKENS, IMAGE_TOKENS, Bound, Bounds
+from upslope_workers.gateway.bounds import ANTHROPIC_IMAGE_TOKENS, IMAGE_TOKENS, Bounds
 from upslope_workers.gateway.features import features_of
 from upslope_workers.gateway.upstream import Upstream, model_headers, service_upstream
 from upslope_workers.gateway.wire import JSON_TYPE, Json, Metered, Refusal, Route, as_object, encode
@@ -22,7 +23,10 @@ MAX_OUTPUT_TOKENS = 10**9
 
 @dataclass(frozen=True)
 class Order:
-    """`identity` is equal for calls that are the same, `recorded` is what is kept, and `queue` names shared limits."""
+    """`identity` is equal for calls that are the same, `recorded` is what is kept, and `queue` names shared limits.
+
+    `meter` prices a reply, if it says what it used. `learn` takes the prompt's tokens, to bound later calls tightly.
+    """
 
     model: str
     route: str
@@ -38,6 +42,7 @@ class Order:
     recorded: bytes
     worst: Metered
     meter: Callable[[Json], Metered | None]
+    learn: Callable[[int], None] = lambda input_tokens: None
     hides_usage: bool = False
     abortable: bool = False
 
@@ -83,7 +88,8 @@ class Model:
             identity=encode(asked, canonical=True),
             recorded=self.upstream.scrub(sent),
             worst=Metered() if free else worst,
-            meter=lambda reply: Metered() if free else self._meter(route, body, bound, reply),
+            meter=lambda reply: Metered() if free else self._pricing.meter(route.name, body, reply),
+            learn=partial(self._bounds.learn, bound),
             hides_usage=route.name == "chat" and not as_object(asked.get("stream_options")).get("include_usage"),
             abortable=self.spec.provider == "local" and not worst.nanodollars,
         )
@@ -112,13 +118,6 @@ class Model:
                 f'experiment: {{name: "{self.spec.name}", allow: [{names}]}}',
             )
         return features
-
-    def _meter(self, route: Route, body: Json, bound: Bound, reply: Json) -> Metered | None:
-        metered = self._pricing.meter(route.name, body, reply)
-        # Where the upstream may drop turns, its count is not that of the whole prompt.
-        if metered and route.caps and not (body.get("context_management") or body.get("truncation") == "auto"):
-            self._bounds.learn(bound, metered.input_tokens)
-        return metered
 
 
 def _output_tokens(route: Route, body: Json) -> int:

@@ -1,6 +1,7 @@
 """A gateway's life: its socket, its lease, its grants, and winding down without losing a paid reply."""
 
 import asyncio
+import logging
 import tempfile
 import uuid
 from collections.abc import AsyncIterator, Iterable
@@ -28,6 +29,10 @@ from upslope_workers.gateway.upstream import check_access
 KEEPALIVE_SECONDS = 4
 MAX_SOCKET_FOLDER_BYTES = 60
 FLUSH_SECONDS = 5
+
+# A candidate's malformed HTTP is not to put tracebacks on a terminal that has asked for no log.
+logger = logging.getLogger(__name__)
+logger.addHandler(logging.NullHandler())
 
 
 class Gateway:
@@ -92,7 +97,9 @@ class Gateway:
         # A socket's path may have about 100 bytes, and $TMPDIR alone can be longer.
         parent = None if len(tempfile.gettempdir().encode()) <= MAX_SOCKET_FOLDER_BYTES else "/tmp"
         self.socket = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="upslope-", dir=parent))) / "gateway"
-        server = web.Server(self._door.handle, handler_cancellation=True, access_log=None, auto_decompress=False)
+        server = web.Server(
+            self._door.handle, handler_cancellation=True, logger=logger, access_log=None, auto_decompress=False
+        )
         runner = web.ServerRunner(server, shutdown_timeout=0.5)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
