@@ -24,7 +24,8 @@ class Database:
         except ArgumentError:
             raise InputError("UPSLOPE_DATABASE_URL is not a URL. Write postgresql://USER:PASSWORD@HOST/NAME.") from None
         self.is_sqlite = address.get_backend_name() == "sqlite"
-        self.file = Path(address.database or "").absolute() if self.is_sqlite else None
+        endings = ("", "-wal", "-shm") if self.is_sqlite else ()
+        self.files = [Path(f"{address.database}{ending}").absolute() for ending in endings]
         self._name = address.render_as_string(hide_password=True)
         # SQLite makes a blocked writer sleep for whole milliseconds, so this process's writers queue here instead.
         self._sqlite_writer = threading.Lock()

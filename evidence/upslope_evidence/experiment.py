@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from upslope_evidence.base import Section
-from upslope_evidence.model_spec import Models, Service, VariableName
+from upslope_evidence.model_spec import Models, ModelSpec, Role, Service, VariableName
 
 Split = Literal["train", "dev", "test"]
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")
@@ -19,6 +19,7 @@ class Mount(Section):
 
     path: Path
     in_place: bool = False
+    allow_answers: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -106,6 +107,7 @@ class EditorConfig(Section):
 
     kind: Literal["auto", "agent", "rewrite"] = "auto"
     command: str | None = None
+    mounts: tuple[Path, ...] = ()
     turns: PositiveInt = 25
     repairs: NonNegativeInt = 2
 
@@ -155,6 +157,7 @@ class Experiment(Section):
     scope: Annotated[Names, Field(min_length=1)]
     data: Data | None = None
     run: Workflow
+    execute: Program | None = None
     grade: Grader
     checks: tuple[Check, ...] = ()
     objective: Objective = Objective()
@@ -166,3 +169,27 @@ class Experiment(Section):
     editor: EditorConfig = EditorConfig()
     sandbox: SandboxConfig = SandboxConfig()
     environment: Environment = Environment()
+
+    @property
+    def repeats_per_item(self) -> int:
+        """Without data the repeats are themselves the items."""
+        return (self.repeats or 1) if self.data else 1
+
+    @property
+    def editor_kind(self) -> Literal["agent", "rewrite", "command"]:
+        if self.editor.kind != "auto":
+            return self.editor.kind
+        model = self.models.of("editor")
+        return "command" if self.editor.command else "agent" if model and model.uses_tools else "rewrite"
+
+    @property
+    def search_models(self) -> dict[Role, ModelSpec]:
+        """The models that the search will call, by role."""
+        used: dict[Role, bool] = {"proposer": True, "ranker": self.search.rank, "editor": True}
+        used["analyst"] = self.search.analyse
+        return {role: model for role, is_used in used.items() if is_used and (model := self.models.of(role))}
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether scores may be timings, which work running alongside would disturb."""
+        return self.objective.metric == "seconds" or self.data is None

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -84,7 +85,7 @@ class Leases:
             with suppress(OutageError):  # It expires by itself.
                 self.release(lease)
 
-    def _row(self, connection: sa.Connection, name: str) -> sa.Row[*tuple[object, ...]] | None:
+    def _row(self, connection: sa.Connection, name: str) -> sa.Row[*tuple[Any, ...]] | None:
         current = (leases.c.expires_at > self._database.now).label("current")
         return connection.execute(sa.select(leases, current).where(leases.c.name == name)).first()
 
@@ -93,7 +94,7 @@ def _lost(lease: Lease) -> LeaseLostError:
     return LeaseLostError(f"Another process has taken over {lease.name}; this one has stopped.")
 
 
-def _is_live(row: sa.Row[*tuple[object, ...]]) -> bool:
+def _is_live(row: sa.Row[*tuple[Any, ...]]) -> bool:
     """A holder on this machine that has died need not be waited for."""
     place, pid, _ = row.holder.rsplit(":", 2)
     return bool(row.current) and (place != _place() or _identity(int(pid)) == row.holder)

@@ -74,6 +74,11 @@ class ModelSpec(Section):
         return self.provider != "local" if self.tools is None else self.tools
 
     @property
+    def is_small(self) -> bool:
+        """A small model gets short prompts."""
+        return self.context_limit <= 8_192
+
+    @property
     def context_limit(self) -> int:
         return self.context_tokens or {"local": 8_192, "vllm": 32_768}.get(self.provider, 128_000)
 

@@ -12,9 +12,11 @@ events = Table(
     Column("at", String, nullable=False),
     Column("type", String, nullable=False),
     Column("version", Integer, nullable=False),
+    Column("trial", String),
     Column("body", Text, nullable=False),
     Column("hash", String, nullable=False),
     Index("events_by_type", "type", "run"),
+    Index("events_by_trial", "run", "trial"),
 )
 
 blobs = Table(

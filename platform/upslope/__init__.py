@@ -1,1 +1,20 @@
-"""Decides what to try and shows what was found."""
+"""Upslope improves an AI workflow on its own, within a budget, and proves the gain on held-out data."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from upslope_evidence.errors import InputError, UpslopeError
+
+if TYPE_CHECKING:
+    from upslope.launch import improve, resume
+    from upslope.run import Run, open_run, runs
+
+__all__ = ["InputError", "Run", "UpslopeError", "improve", "open_run", "resume", "runs"]
+_HOMES = {"improve": "launch", "resume": "launch", "Run": "run", "open_run": "run", "runs": "run"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that the command line starts quickly."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'upslope' has no attribute {name!r}")
+    return getattr(import_module(f"upslope.{_HOMES[name]}"), name)

@@ -15,10 +15,12 @@ def upgrade() -> None:
         sa.Column("at", sa.String, nullable=False),
         sa.Column("type", sa.String, nullable=False),
         sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("trial", sa.String),
         sa.Column("body", sa.Text, nullable=False),
         sa.Column("hash", sa.String, nullable=False),
     )
     op.create_index("events_by_type", "events", ["type", "run"])
+    op.create_index("events_by_trial", "events", ["run", "trial"])
     op.create_table(
         "blobs",
         sa.Column("hash", sa.String, primary_key=True),

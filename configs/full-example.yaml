@@ -1,0 +1,57 @@
+# Every key, with its default unless a comment says otherwise. Paths start from this file's folder.
+name: support-bot                      # starts the run's id; default: the repository's name
+goal: Answer each customer's question correctly, citing the manual.  # required
+repo: .
+scope: ["pipeline/**", "prompts/*.md"] # required; gitignore syntax
+
+data:                                  # without it, repeats of one evaluation are the samples
+  train: data/train.jsonl
+  dev: data/dev.jsonl                  # without it, a third of train is set aside
+  test: data/test.jsonl                # without it, the verdict is in_sample
+  labels: [expected]                   # required with data; fields that candidates never see
+  group: customer                      # default: none; related items count as one in the verdict
+  files: [screenshot]                  # default: none; fields that name files or folders
+  mounts:                              # default: none
+    manual: data/manual                # found through $UPSLOPE_MOUNT_MANUAL
+    index: {path: /srv/index, in_place: true}
+
+run:                                   # required
+  python: pipeline.main:answer         # or command: "node answer.js"
+  timeout_seconds: 300
+  concurrency: 8
+  output_files: false
+  env: {LOG_LEVEL: info}               # default: none; never secrets
+grade:                                 # required
+  python: grader:score
+  files: [rubrics/]                    # default: none; more files that only the grader sees
+checks:                                # default: none
+  - {command: "pytest -q", timeout_seconds: 300}
+
+objective:
+  metric: score                        # or another of the grader's metrics, or seconds, tokens, usd
+  direction: maximize
+  at_most: {tokens: 4000}              # default: none; limits on means, as is at_least
+repeats: 1
+
+models:                                # default: none
+  default: anthropic:claude-sonnet-5-6 # proposer, ranker, editor, analyst and judge override it
+  analyst: anthropic:claude-haiku-5-5
+  workflow:                            # the only models that candidates may call
+    - name: vllm:qwen
+      base_url: http://gpu1:8000/v1
+      price: {input: 0.1, output: 0.4} # dollars per million tokens
+      concurrency: 32
+services:                              # default: none
+  search: {url: "https://search.example.com/v1", secret_env: SEARCH_KEY, usd_per_call: 0.005}
+
+budget:
+  usd: 5
+  tokens: 100000000
+  trials: 20
+  minutes: 120
+  concurrency: 4
+  trial: {tokens: 2000000, seconds: 1800}
+search: {hypotheses: 8, dispatch: 4, rank: true, race: true, analyse: true, finalists: 3, seed: 0}
+editor: {kind: auto, turns: 25, repairs: 2}  # or command: "my-agent --brief $UPSLOPE_BRIEF"
+sandbox: {kind: auto, memory_gb: 4, disk_gb: 2, processes: 512}
+environment: {requirements: requirements.txt}  # default: the interpreter that runs Upslope

@@ -1,0 +1,4 @@
+# Needs OPENAI_API_KEY.
+models:
+  default: openai:gpt-6.2-sol
+  analyst: openai:gpt-6-luna

@@ -1,0 +1,194 @@
+"""Everything that can happen in a run. An event's `version` goes up when its stored form changes."""
+
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from upslope_evidence.base import Section
+from upslope_evidence.experiment import Experiment, Split
+from upslope_evidence.records import (
+    Analysis,
+    Cost,
+    Dataset,
+    Flag,
+    Gain,
+    Hash,
+    Hypothesis,
+    Origin,
+    Revision,
+    StoredMount,
+)
+
+Stance = Literal["explore", "refine"]
+Ending = Literal["finished", "budget", "stopped", "failed"]
+Verdict = Literal["improved", "no_gain_shown", "in_sample"]
+EVENT_TYPES: dict[str, type["Event"]] = {}
+
+
+class Event(Section):
+    version: ClassVar[int] = 1
+
+    def __init_subclass__(cls) -> None:
+        EVENT_TYPES[cls.__name__] = cls
+
+
+class TrialEvent(Event):
+    trial: str
+
+
+class RunStarted(Event):
+    """`grader` is the seed plus the grader's files. `private` lists the host paths that no sandbox may see."""
+
+    experiment: Experiment
+    seed: Revision
+    grader: Revision
+    splits: dict[Split, Dataset]
+    mounts: dict[str, StoredMount]
+    origin: Origin
+    private: tuple[Path, ...]
+    patches: tuple[tuple[str, Hash], ...] = ()
+
+
+class RunResumed(Event):
+    """`reopened` sends a run that has had its verdict back to the search. `finish` skips what is left of it."""
+
+    experiment: Experiment
+    reopened: bool = False
+    finish: bool = False
+
+
+class ControllerReady(Event):
+    """Set-up is over, and the time budget runs from here."""
+
+    sandbox: str
+
+
+class Forecast(Event):
+    trials: int
+    limited_by: Literal["trials", "usd", "tokens", "minutes"]
+    smallest_gain: float | None
+
+
+class RoundStarted(Event):
+    round: int
+    stance: Stance
+
+
+class HypothesesProposed(Event):
+    hypotheses: tuple[Hypothesis, ...]
+    error: str | None = None
+
+
+class HypothesesRanked(Event):
+    """`fallback` says why the proposer's own order was used."""
+
+    order: tuple[int, ...]
+    fallback: str | None = None
+
+
+class TrialStarted(TrialEvent):
+    """An editor is given `brief`, or else the user's own `patch` is applied."""
+
+    hypothesis: Hypothesis
+    brief: Hash | None = None
+    patch: Hash | None = None
+
+
+class TrialEdited(TrialEvent):
+    """`patch` leads from the parent to `revision`. With a `problem`, the trial has failed."""
+
+    revision: Revision
+    patch: Hash
+    flags: tuple[Flag, ...]
+    note: str
+    calls: Hash
+    repairs: int
+    items_tried: int
+    seconds: float
+    problem: str | None = None
+
+
+class ItemsScored(TrialEvent):
+    """Results that arrived together. A failed item has only the metrics that we measure ourselves.
+
+    `paid` is what the candidate's and the grader's calls cost, and `headroom` the most that one call reserved.
+    """
+
+    split: Split
+    repeat: int
+    items: tuple[int, ...]
+    metrics: dict[str, tuple[float | None, ...]]
+    failed: tuple[int, ...]
+    traces: Hash
+    paid: Cost
+    headroom: Cost
+
+
+class SplitScored(TrialEvent):
+    """`score` is the mean of the objective over all items; `unmet` names the constraints that were missed."""
+
+    split: Split
+    score: float
+    metrics: dict[str, float]
+    failed_items: int
+    unmet: tuple[str, ...]
+    seconds: float
+
+
+class TrialEnded(TrialEvent):
+    """A model may be shown `reason`. Only people see `detail`, which can hold text from dev or test items.
+
+    A trial that was `cut_short` by the run's budget carries on if the run is given more.
+    """
+
+    status: Literal["scored", "dropped", "failed"]
+    reason: str | None = None
+    detail: str | None = None
+    cut_short: bool = False
+
+
+class TrialAnalysed(TrialEvent):
+    analysis: Analysis | None
+    error: str | None = None
+
+
+class RoundClosed(Event):
+    promoted: str | None
+
+
+class FinalistsChosen(Event):
+    """The ranking, fixed before the test split is opened. `commits` are those of `trials`."""
+
+    trials: tuple[str, ...]
+    commits: tuple[str, ...]
+    test: Dataset | None
+    ending: Ending
+    reason: str
+
+
+class VerdictReached(Event):
+    """`candidates` counts the different commits that the first gain's interval allows for."""
+
+    verdict: Verdict
+    gains: dict[str, Gain]
+    candidates: int
+    opened_before: int
+
+
+class StopRequested(Event):
+    pass
+
+
+class RunEnded(Event):
+    status: Ending
+    reason: str
+
+
+class Reviewed(TrialEvent):
+    """`result` is the branch or the patch file that an approval made."""
+
+    decision: Literal["approved", "rejected"]
+    reviewer: str
+    comment: str
+    commit: str
+    override: bool = False
+    result: str | None = None

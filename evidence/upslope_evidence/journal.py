@@ -1,0 +1,68 @@
+"""One run's log, with the state that follows from it kept up to date."""
+
+from collections.abc import Callable
+from functools import cache
+
+from upslope_evidence.errors import InputError
+from upslope_evidence.events import Event, ItemsScored
+from upslope_evidence.experiment import Split
+from upslope_evidence.leases import Lease
+from upslope_evidence.records import Item, Trace
+from upslope_evidence.scores import Scores
+from upslope_evidence.state import RunState
+from upslope_evidence.store import Record, Store
+
+
+def controller_lease(run: str) -> str:
+    return f"run {run}"
+
+
+def load_items(store: Store, digest: str) -> list[Item]:
+    return [Item.model_validate(item) for item in store.blobs.get_json(digest)]
+
+
+class Journal:
+    def __init__(self, store: Store, run: str) -> None:
+        records = store.read(run)
+        first = next(records, None)
+        if first is None:
+            raise InputError(f"There is no run {run!r}. List them: upslope runs")
+        self.store = store
+        self.run = run
+        self.state = RunState(run, first)
+        self.scores = Scores(self.state)
+        self.fence: Lease | None = None
+        self.listeners: list[Callable[[Record], None]] = []
+        self.items: Callable[[Split], list[Item]] = cache(
+            lambda split: load_items(store, self.state.start.splits[split].items)
+        )
+        for record in records:
+            self._apply(record)
+
+    def append(self, *events: Event) -> None:
+        self.store.append(self.run, *events, fence=self.fence)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Takes in what other writers have appended."""
+        for record in self.store.read(self.run, after=self.state.number):
+            self._apply(record)
+
+    def traces(self, trial: str, split: Split) -> list[Trace]:
+        """The traces of the split's first repeat, in the order of the items."""
+        first = self.state.repeats(split)[0]
+        batches = (e for e in self.store.find(ItemsScored, self.run, trial) if (e.split, e.repeat) == (split, first))
+        found = (Trace.model_validate(trace) for e in batches for trace in self.store.blobs.get_json(e.traces))
+        return sorted(found, key=lambda trace: trace.item)
+
+    def patch(self, trial: str) -> str:
+        """From the trial's parent to the trial."""
+        edit = self.state.trials[trial].edit
+        return self.store.blobs.get(edit.patch).decode(errors="replace") if edit else ""
+
+    def _apply(self, record: Record) -> None:
+        self.state.apply(record)
+        if isinstance(record.event, ItemsScored):
+            self.scores.apply(record.event)
+        for listener in self.listeners:
+            listener(record)

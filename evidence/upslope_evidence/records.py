@@ -1,0 +1,112 @@
+"""The values that events and blobs are made of. A `Hash` names a blob."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from upslope_evidence.base import Section
+from upslope_evidence.experiment import Split
+
+Hash = str
+SEED = "seed"
+
+
+class Revision(Section):
+    """A git commit, with a pack of all the objects that it needs beyond the seed's."""
+
+    commit: str
+    pack: Hash
+
+
+class Item(Section):
+    """`files` maps each field that names files to its folder manifests, one for each path in the field."""
+
+    id: str
+    group: str
+    fields: dict[str, Any]
+    files: dict[str, tuple[Hash, ...]] = {}
+
+
+class Dataset(Section):
+    """A split. Events refer to an item by its place in the blob `items`.
+
+    `sketch` holds the lowest item fingerprints, which tell the same data apart from other data even when some
+    rows have been added or taken away.
+    """
+
+    items: Hash
+    size: int
+    groups: int
+    sketch: tuple[str, ...]
+
+    def overlaps(self, other: "Dataset") -> bool:
+        return 4 * len(set(self.sketch) & set(other.sketch)) >= min(len(self.sketch), len(other.sketch))
+
+
+class StoredMount(Section):
+    """Either a manifest of stored files, or a path that each worker must have, with its fingerprint."""
+
+    manifest: Hash | None = None
+    path: Path | None = None
+    fingerprint: str | None = None
+
+
+class Origin(Section):
+    """Where the seed came from. `head` is None for a plain folder; `prefix` leads from git's top folder to `repo`."""
+
+    head: str | None
+    prefix: str = ""
+    uncommitted: tuple[str, ...] = ()
+    withheld: tuple[str, ...] = ()
+
+
+class Hypothesis(Section):
+    title: str
+    mechanism: str = ""
+    failure_mode: str = ""
+    design: str = ""
+    parent: str = SEED
+    file: str | None = None
+
+
+class Flag(Section):
+    kind: Literal["out_of_scope", "unsafe_file"]
+    path: str
+
+
+class Trace(Section):
+    """What happened on one item. `calls` are the gateway's records of the candidate's and the grader's calls."""
+
+    item: int
+    output: Any = None
+    metrics: dict[str, float] = {}
+    feedback: str = ""
+    error: str | None = None
+    log: str = ""
+    calls: tuple[dict[str, Any], ...] = ()
+    files: Hash | None = None
+
+
+class Cost(Section):
+    usd: float = 0
+    tokens: float = 0
+    seconds: float = 0
+
+
+class Analysis(Section):
+    trace: str
+    errors: str
+    cost: str
+    reflection: str
+
+
+class Gain(Section):
+    """Positive is better, whichever way the objective points. A bound is None when there are too few items for one."""
+
+    split: Split
+    mean: float
+    low: float | None
+    high: float | None
+
+    @property
+    def is_shown(self) -> bool:
+        return self.split == "test" and self.low is not None and self.low > 0

@@ -1,0 +1,117 @@
+"""Per-item results, folded from the events, and what a failed item counts as."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upslope_evidence.events import ItemsScored, SplitScored
+from upslope_evidence.experiment import Split
+from upslope_evidence.records import SEED, Cost
+from upslope_evidence.state import RunState
+
+Values = NDArray[np.float64]
+
+
+@dataclass
+class _Pass:
+    """One repeat of one split."""
+
+    done: NDArray[np.bool_]
+    failed: NDArray[np.bool_]
+    metrics: dict[str, Values] = field(default_factory=dict)
+
+
+class Scores:
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self._passes: dict[tuple[str, Split, int], _Pass] = {}
+        self._paid: dict[str, Values] = defaultdict(lambda: np.zeros(3))
+        self.headroom: dict[str, Cost] = defaultdict(Cost)
+
+    def apply(self, event: ItemsScored) -> None:
+        results = self._pass(event.trial, event.split, event.repeat)
+        results.done[list(event.items)] = True
+        results.failed[list(event.failed)] = True
+        for name, values in event.metrics.items():
+            column = results.metrics.setdefault(name, np.full(len(results.done), np.nan))
+            column[list(event.items)] = np.array(values, dtype=float)
+        self._paid[event.trial] += (event.paid.usd, event.paid.tokens, len(event.items))
+        most = self.headroom[event.trial]
+        self.headroom[event.trial] = Cost(
+            usd=max(most.usd, event.headroom.usd), tokens=max(most.tokens, event.headroom.tokens)
+        )
+
+    def missing(self, trial: str, split: Split, repeat: int) -> list[int]:
+        return np.flatnonzero(~self._pass(trial, split, repeat).done).tolist()
+
+    def cost_per_item(self, trial: str) -> Cost:
+        usd, tokens, items = self._paid[trial]
+        seconds = sum(scored.seconds for scored in self._state.trials[trial].splits.values())
+        return Cost(usd=usd / items, tokens=tokens / items, seconds=seconds / items) if items else Cost()
+
+    def values(self, trial: str, split: Split) -> Values:
+        """The objective for each item, averaged over its repeats."""
+        objective = self._state.experiment.objective
+        return np.asarray(self._filled(trial, split, objective.metric, objective.sign).mean(axis=0))
+
+    def gains(self, trial: str, base: str, split: Split) -> Values:
+        """How much better `trial` is than `base` on each item. A failure is never better than anything."""
+        objective = self._state.experiment.objective
+        ours, theirs = (self._filled(t, split, objective.metric, objective.sign) for t in (trial, base))
+        gains = np.where(np.isclose(ours, theirs, rtol=1e-12, atol=0), 0, objective.sign * (ours - theirs))
+        failed = np.isnan(self._raw(trial, split, objective.metric))
+        return np.asarray(np.where(failed, np.minimum(gains, 0), gains).mean(axis=0))
+
+    def total(self, trial: str, split: Split, seconds: float) -> SplitScored:
+        objective = self._state.experiment.objective
+        passes = [self._pass(trial, split, repeat) for repeat in self._state.repeats(split)]
+        signs = dict.fromkeys(objective.at_least, 1) | dict.fromkeys(objective.at_most, -1)
+        signs[objective.metric] = objective.sign
+        means = {name: float(self._filled(trial, split, name, sign).mean()) for name, sign in signs.items()}
+        for name in sorted({name for results in passes for name in results.metrics} - set(means)):
+            reported = self._raw(trial, split, name)
+            if not np.isnan(reported).all():
+                means[name] = float(np.nanmean(reported))
+        unmet = [f"{name} >= {bound:g}" for name, bound in objective.at_least.items() if means[name] < bound]
+        unmet += [f"{name} <= {bound:g}" for name, bound in objective.at_most.items() if means[name] > bound]
+        return SplitScored(
+            trial=trial,
+            split=split,
+            score=means[objective.metric],
+            metrics=means,
+            failed_items=int(sum(results.failed.sum() for results in passes)),
+            unmet=tuple(unmet),
+            seconds=seconds,
+        )
+
+    def _pass(self, trial: str, split: Split, repeat: int) -> _Pass:
+        if (trial, split, repeat) not in self._passes:
+            size = self._state.start.splits[split].size
+            self._passes[trial, split, repeat] = _Pass(np.zeros(size, bool), np.zeros(size, bool))
+        return self._passes[trial, split, repeat]
+
+    def _raw(self, trial: str, split: Split, metric: str) -> Values:
+        """One row for each repeat, with NaN where the item failed."""
+        passes = (self._pass(trial, split, repeat) for repeat in self._state.repeats(split))
+        return np.array([np.where(p.failed, np.nan, p.metrics.get(metric, np.nan)) for p in passes])
+
+    def _filled(self, trial: str, split: Split, metric: str, sign: int) -> Values:
+        raw = self._raw(trial, split, metric)
+        if not np.isnan(raw).any():
+            return raw
+        objective = self._state.experiment.objective
+        failure = objective.failure_score if metric == objective.metric else None
+        if failure is None:
+            seen = [raw, self._raw(SEED, split, metric), self._raw(SEED, "train", metric)]
+            failure = failure_value(np.concatenate(seen, axis=None), sign)
+        return np.where(np.isnan(raw), failure, raw)
+
+
+def failure_value(seen: Values, sign: int) -> float:
+    """Zero for scores that rise from zero. Otherwise a full step beyond the worst value seen, in its own scale."""
+    merits = sign * seen[~np.isnan(seen)]
+    if not merits.size or (sign > 0 and merits.min() >= 0):
+        return 0.0
+    return float(sign * (merits.min() - (max(np.ptp(merits), abs(merits.min())) or 1)))

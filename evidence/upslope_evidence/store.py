@@ -1,0 +1,103 @@
+"""The append-only, hash-chained log of events, and the blobs, leases and ledger beside it."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from upslope_evidence.blobs import Blobs
+from upslope_evidence.database import Database
+from upslope_evidence.errors import InputError
+from upslope_evidence.events import EVENT_TYPES, Event, RunStarted, TrialEvent
+from upslope_evidence.leases import Lease, Leases
+from upslope_evidence.ledger import Ledger
+from upslope_evidence.tables import events
+
+E = TypeVar("E", bound=Event)
+PAGE_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Record:
+    number: int
+    at: datetime
+    event: Event
+
+
+def link(previous: str, row: dict[str, Any]) -> str:
+    """A row's hash, which covers the hash of the row before it."""
+    fields = [previous, *(row[name] for name in ("run", "number", "at", "type", "version", "trial", "body"))]
+    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
+
+
+class Store:
+    def __init__(self, url: str) -> None:
+        self.database = Database(url)
+        self.blobs = Blobs(self.database)
+        self.leases = Leases(self.database)
+        self.ledger = Ledger(self.database)
+
+    def append(self, run: str, *new: Event, fence: Lease | None = None) -> None:
+        """Appends all of the events or none. Raises LeaseLostError if `fence` has passed to another process."""
+        newest = sa.select(events.c.number, events.c.hash).where(events.c.run == run)
+        with self.database.write(f"events:{run}", *([fence.name] if fence else [])) as connection:
+            if fence:
+                self.leases.check(fence, connection)
+            number, previous = connection.execute(newest.order_by(events.c.number.desc()).limit(1)).first() or (0, "")
+            for event in new:
+                number += 1
+                row = {
+                    "run": run,
+                    "number": number,
+                    "at": datetime.now(UTC).isoformat(timespec="microseconds"),
+                    "type": type(event).__name__,
+                    "version": event.version,
+                    "trial": event.trial if isinstance(event, TrialEvent) else None,
+                    "body": event.model_dump_json(),
+                }
+                previous = link(previous, row)
+                connection.execute(events.insert(), row | {"hash": previous})
+
+    def rows(self, run: str, after: int = 0) -> Iterator[sa.RowMapping]:
+        """The rows as they are stored, a page at a time so that no connection is held between them."""
+        query = sa.select(events).where(events.c.run == run).order_by(events.c.number).limit(PAGE_ROWS)
+        while True:
+            with self.database.read() as connection:
+                page = connection.execute(query.where(events.c.number > after)).mappings().all()
+            yield from page
+            if len(page) < PAGE_ROWS:
+                return
+            after = page[-1]["number"]
+
+    def read(self, run: str, after: int = 0) -> Iterator[Record]:
+        return (Record(row["number"], datetime.fromisoformat(row["at"]), _parse(row)) for row in self.rows(run, after))
+
+    def find(self, kind: type[E], run: str | None = None, trial: str | None = None) -> list[E]:
+        """Events of one kind, oldest first: those of a trial, of a run, or of all runs."""
+        query = sa.select(events).where(events.c.type == kind.__name__).order_by(events.c.run, events.c.number)
+        if run:
+            query = query.where(events.c.run == run)
+        if trial:
+            query = query.where(events.c.trial == trial)
+        with self.database.read() as connection:
+            return [event for row in connection.execute(query).mappings() if isinstance(event := _parse(row), kind)]
+
+    def runs(self) -> list[str]:
+        """Newest first."""
+        query = sa.select(events.c.run).where(events.c.type == RunStarted.__name__).order_by(events.c.at.desc())
+        with self.database.read() as connection:
+            return list(connection.scalars(query))
+
+    def close(self) -> None:
+        self.database.close()
+
+
+def _parse(row: sa.RowMapping) -> Event:
+    kind = EVENT_TYPES.get(row["type"])
+    if kind is None or row["version"] > kind.version:
+        raise InputError(f"Run {row['run']} was written by a newer Upslope. Upgrade this one.")
+    return kind.model_validate_json(row["body"])

@@ -1,0 +1,106 @@
+"""The summary that `--json` prints. Its names are the users' interface."""
+
+from typing import Any, Literal
+
+from upslope_evidence.base import Section
+from upslope_evidence.events import Ending, Verdict
+from upslope_evidence.experiment import Split
+from upslope_evidence.journal import Journal, controller_lease
+from upslope_evidence.records import Gain
+from upslope_evidence.state import Trial, TrialStatus
+
+RunStatus = Ending | Literal["running"]
+
+
+class Scored(Section):
+    trial: str
+    commit: str | None
+    scores: dict[Split, float]
+
+
+class TrialRow(Section):
+    id: str
+    parent: str | None
+    status: TrialStatus
+    flags: list[str]
+    scores: dict[Split, float]
+    round: int
+    title: str
+    commit: str | None
+    reason: str | None
+
+
+class Spend(Section):
+    usd: float
+    tokens: int
+    items: int
+    seconds: float
+
+
+class Summary(Section):
+    run: str
+    status: RunStatus
+    reason: str | None
+    verdict: Verdict | None
+    seed: Scored
+    best: Scored
+    gain: Gain | None
+    spend: Spend
+    trials: list[TrialRow]
+    sandbox: str | None
+    uncommitted: list[str]
+    test_opened_before: int | None
+
+
+def status_of(journal: Journal) -> tuple[RunStatus, str | None]:
+    if journal.state.end is None and journal.store.leases.is_held(controller_lease(journal.run)):
+        return "running", None
+    journal.refresh()  # It may have ended just now.
+    end = journal.state.end
+    return (end.status, end.reason) if end else ("stopped", "Its controller was killed.")
+
+
+def summarise(journal: Journal) -> Summary:
+    status, reason = status_of(journal)
+    state, spend = journal.state, journal.store.ledger.spend(journal.run)
+    verdict = state.verdict
+    return Summary(
+        run=state.run,
+        status=status,
+        reason=reason,
+        verdict=verdict.verdict if verdict else None,
+        seed=_scored(state.seed),
+        best=_scored(state.best),
+        gain=verdict.gains.get(state.best.id) if verdict else None,
+        spend=Spend(usd=spend.usd, tokens=spend.tokens, items=state.items_evaluated, seconds=round(state.seconds, 2)),
+        trials=[row_of(trial) for trial in state.candidates],
+        sandbox=state.sandbox,
+        uncommitted=list(state.start.origin.uncommitted),
+        test_opened_before=verdict.opened_before if verdict else None,
+    )
+
+
+def row_of(trial: Trial) -> TrialRow:
+    return TrialRow(
+        id=trial.id,
+        parent=trial.parent,
+        status=trial.status,
+        flags=sorted({flag.kind for flag in trial.flags}),
+        scores=trial.scores,
+        round=trial.round,
+        title=trial.hypothesis.title,
+        commit=trial.commit,
+        reason=trial.reason,
+    )
+
+
+def details_of(trial: Trial) -> dict[str, Any]:
+    analysis = trial.analysed.analysis if trial.analysed else None
+    parts = {"hypothesis": trial.hypothesis, "edit": trial.edit, "end": trial.end, "analysis": analysis}
+    details = {name: part and part.model_dump(mode="json") for name, part in parts.items()}
+    totals = {split: trial.splits[split].model_dump(mode="json") for split in trial.scores}
+    return row_of(trial).model_dump(mode="json") | details | {"totals": totals}
+
+
+def _scored(trial: Trial) -> Scored:
+    return Scored(trial=trial.id, commit=trial.commit, scores=trial.scores)

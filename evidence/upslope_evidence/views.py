@@ -1,0 +1,64 @@
+"""The run's folder. All of it is derived from the store, so deleting it loses nothing."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from upslope_evidence.journal import Journal
+from upslope_evidence.state import Trial
+from upslope_evidence.summary import details_of, row_of
+
+
+class Views:
+    def __init__(self, journal: Journal, folder: Path) -> None:
+        self._journal = journal
+        self._folder = folder
+        self._events_written = 0
+
+    def update(self, *changed: str) -> None:
+        """Writes the run's files and the bundles of the `changed` trials; or all, at first and after a deletion."""
+        state, log = self._journal.state, self._folder / "events.jsonl"
+        if not log.exists():
+            self._events_written = 0
+        whole = self._events_written == 0
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._write_events(log, "w" if whole else "a")
+        self._write("leaderboard.json", _rows(state.ranked()))
+        self._write("frontier.json", _rows(state.frontiers))
+        self._write("failures.json", _rows(t for t in state.trials.values() if t.status in ("failed", "dropped")))
+        for name in state.trials if whole else changed:
+            self._write_bundle(state.trials[name])
+
+    def _write_events(self, log: Path, mode: str) -> None:
+        with log.open(mode, encoding="utf-8") as file:
+            for row in self._journal.store.rows(self._journal.run, after=self._events_written):
+                file.write(json.dumps({**row, "body": json.loads(row["body"])}) + "\n")
+                self._events_written = row["number"]
+
+    def _write_bundle(self, trial: Trial) -> None:
+        blobs, bundle = self._journal.store.blobs, f"trials/{trial.id}"
+        self._write(f"{bundle}/trial.json", _json(details_of(trial)))
+        if trial.start.brief:
+            self._write(f"{bundle}/brief.md", blobs.get(trial.start.brief))
+        if trial.edit:
+            self._write(f"{bundle}/patch.diff", blobs.get(trial.edit.patch))
+        items = self._journal.items("train")
+        traces = ({"id": items[t.item].id} | t.model_dump() for t in self._journal.traces(trial.id, "train"))
+        self._write(f"{bundle}/train.jsonl", "".join(json.dumps(trace) + "\n" for trace in traces).encode())
+
+    def _write(self, name: str, content: bytes) -> None:
+        path = self._folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{path.name}.{os.getpid()}")
+        draft.write_bytes(content)
+        draft.replace(path)
+
+
+def _rows(trials: Iterable[Trial]) -> bytes:
+    return _json([row_of(trial).model_dump() for trial in trials])
+
+
+def _json(value: Any) -> bytes:
+    return (json.dumps(value, indent=1) + "\n").encode()

@@ -1,0 +1,125 @@
+"""Runs and trials, laid out for people."""
+
+from collections.abc import Sequence
+
+from upslope.cli.output import Output, one_line
+from upslope.review.words import (
+    dollars,
+    duration,
+    gain_in_words,
+    number,
+    openings_in_words,
+    origin_in_words,
+    verdict_in_words,
+)
+from upslope.run import Run
+from upslope_evidence.experiment import SPLITS
+from upslope_evidence.records import SEED
+from upslope_evidence.state import RunState, Trial
+from upslope_workers.text import clip
+
+
+def list_runs(runs: Sequence[Run], output: Output) -> None:
+    if not runs:
+        return output.say("There are no runs yet. Try: upslope demo")
+    rows = [
+        (
+            summary.run,
+            f"{run.journal.state.started_at.astimezone():%Y-%m-%d %H:%M}",
+            summary.status,
+            summary.verdict or "-",
+            number(summary.gain.mean) if summary.gain else "-",
+            str(len(summary.trials)),
+            dollars(summary.spend.usd),
+        )
+        for run in runs
+        for summary in [run.summary()]
+    ]
+    return output.table(("run", "started", "status", "verdict", "gain", "trials", "spend"), rows)
+
+
+def show_run(run: Run, output: Output) -> None:
+    state = run.journal.state
+    output.say(f"Run {run.id}", "bold")
+    output.say(origin_in_words(state.start))
+    output.say(f"Files: {run.folder()}\n")
+    output.table(
+        ("trial", "parent", "status", *SPLITS, "hypothesis"),
+        [(t.id, t.parent or "", t.status, *_scores(t), _title(t)) for t in state.trials.values()],
+    )
+    show_ending(run, output)
+
+
+def show_ending(run: Run, output: Output) -> None:
+    """Ends with the verdict in words and the next command."""
+    state, summary = run.journal.state, run.summary()
+    output.say()
+    if state.verdict and state.finalists and state.finalists.trials:
+        gains = {name: gain_in_words(gain) for name, gain in state.verdict.gains.items()}
+        rows = [(name, *_scores(state.trials[name]), gains.get(name, "")) for name in (SEED, *state.finalists.trials)]
+        output.table(("finalist", *SPLITS, "gain"), rows)
+        output.say()
+    spend = summary.spend
+    output.say(summary.reason or "It is running.")
+    output.say(
+        f"Spent {dollars(spend.usd)}, {spend.tokens:,} tokens and {duration(spend.seconds)} on {len(summary.trials)} "
+        f"trials and {spend.items:,} item evaluations. {openings_in_words(state)}".strip()
+    )
+    for review in state.reviews:
+        details = " ".join(filter(None, [review.result, review.comment]))
+        output.say(f"{review.reviewer} {review.decision} {review.trial}. {details}".strip())
+    output.say(verdict_in_words(state, state.best), "bold green" if summary.verdict == "improved" else "bold")
+    output.say(f"Next: {_next_command(state, summary.status)}")
+
+
+def show_trial(run: Run, trial: Trial, output: Output) -> None:
+    hypothesis, spend = trial.hypothesis, run.journal.store.ledger.spend(run.id, trial.id)
+    analysis = trial.analysed.analysis if trial.analysed else None
+    output.say(f"{trial.id} ({trial.status}): {hypothesis.title}", "bold")
+    facts = {
+        "Parent": trial.parent,
+        "Failure mode": hypothesis.failure_mode,
+        "Mechanism": hypothesis.mechanism,
+        "Design": hypothesis.design,
+        "Reason": trial.reason,
+        "Detail": trial.end and trial.end.detail,
+        "Reverted": ", ".join(f"{flag.path} ({flag.kind})" for flag in trial.flags),
+        "Editor's note": trial.edit and trial.edit.note,
+        "Repairs": trial.edit and trial.edit.repairs,
+        "Spend": f"{dollars(spend.usd)}, {spend.tokens:,} tokens, {duration(trial.seconds)}",
+    }
+    for split in trial.scores:
+        scored = trial.splits[split]
+        means = ", ".join(f"{name} {number(value)}" for name, value in scored.metrics.items())
+        facts[split.capitalize()] = means + (f"; {scored.failed_items} items failed" if scored.failed_items else "")
+    if "train" in trial.scores and trial.splits["train"].failed_items:
+        errors = (trace.error for trace in run.journal.traces(trial.id, "train") if trace.error)
+        facts["First error"] = clip(next(errors, ""), 1500)
+    facts |= {f"Analysis, {name}": text for name, text in analysis or ()}
+    for name, value in facts.items():
+        if value:
+            output.say(f"{name}: {value}")
+    output.say(f"Files: {run.folder() / 'trials' / trial.id}\n")
+    output.say(run.journal.patch(trial.id))
+
+
+def _scores(trial: Trial) -> list[str]:
+    return [number(trial.scores[split]) if split in trial.scores else "-" for split in SPLITS]
+
+
+def _title(trial: Trial) -> str:
+    notes = [*sorted({flag.kind for flag in trial.flags}), *([one_line(trial.reason, 80)] if trial.reason else [])]
+    return "" if trial.id == SEED else trial.hypothesis.title + (f" [{'; '.join(notes)}]" if notes else "")
+
+
+def _next_command(state: RunState, status: str) -> str:
+    run, verdict = state.run, state.verdict
+    if status == "running":
+        return f"upslope stop {run} (if you want it to stop)"
+    if verdict is None:
+        return f"upslope resume {run} (add --finish to go straight to the verdict)"
+    if state.best.id not in verdict.gains:
+        return f"upslope resume {run} --set budget.usd=MORE"
+    if state.best.id == SEED:
+        return f"upslope show {run} TRIAL"
+    return f"upslope diff {run}, then upslope approve {run}" + ("" if verdict.verdict == "improved" else " --override")

@@ -1,0 +1,108 @@
+"""Following a run: a line for each thing that happens and, on a terminal, a live status below them."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from upslope.cli.output import COLOURS, Output, one_line, printable
+from upslope.review.words import dollars, duration, forecast_in_words, number
+from upslope_evidence import events as ev
+from upslope_evidence.errors import OutageError
+from upslope_evidence.journal import Journal
+from upslope_evidence.records import SEED
+from upslope_evidence.state import Trial
+from upslope_evidence.store import Record
+
+
+def scores_of(trial: Trial) -> str:
+    return ", ".join(f"{split} {number(score)}" for split, score in trial.scores.items())
+
+
+@contextmanager
+def follow(journal: Journal, output: Output) -> Iterator[None]:
+    with ExitStack() as stack:
+        journal.listeners.append(_Progress(journal, output, stack).hear)
+        yield
+
+
+class _Progress:
+    def __init__(self, journal: Journal, output: Output, stack: ExitStack) -> None:
+        self._journal = journal
+        self._state = journal.state
+        self._output = output
+        self._stack = stack
+        self._spinner = Spinner("dots")
+        self._usd = 0.0
+
+    def hear(self, record: Record) -> None:
+        event = record.event
+        # A model's download draws its own progress bar, so the live status waits for the end of set-up.
+        if isinstance(event, ev.ControllerReady) and self._output.console.is_terminal:
+            self._stack.enter_context(Live(console=self._output.console, get_renderable=self._draw, transient=True))
+        if line := self._line(event):
+            self._output.say(line, COLOURS.get(event.status, "") if isinstance(event, ev.TrialEnded) else "")
+
+    def _line(self, event: ev.Event) -> str | None:
+        state = self._state
+        match event:
+            case ev.ControllerReady():
+                return f"Sandbox: {event.sandbox}." + (
+                    " Candidates are NOT confined." if event.sandbox == "none" else ""
+                )
+            case ev.Forecast():
+                return forecast_in_words(state, event)
+            case ev.RoundStarted() if not state.start.patches:
+                return f"Round {event.round} ({event.stance}): {self._status()}"
+            case ev.HypothesesProposed(error=str(error)):
+                return f"  No hypotheses: {one_line(error)}"
+            case ev.HypothesesRanked(fallback=str(reason)):
+                return f"  The ranking fell back on the proposer's order: {one_line(reason)}"
+            case ev.TrialEnded():
+                return self._trial_line(state.trials[event.trial])
+            case ev.RoundClosed() if state.rounds[-1].trials:
+                return f"  Promoted {event.promoted}." if event.promoted else "  Nothing promoted."
+            case ev.FinalistsChosen() if event.test:
+                return f"Opening the test split for {', '.join([SEED, *event.trials])}."
+        return None
+
+    def _trial_line(self, trial: Trial) -> str:
+        notes = [one_line(trial.reason)] if trial.reason else []
+        if crashed := sum(scored.failed_items for scored in trial.splits.values()):
+            notes.append(f"{crashed} items failed")
+        notes += [f"reverted {flag.path} ({flag.kind})" for flag in trial.flags[:3]]
+        result = "; ".join(filter(None, [scores_of(trial), *notes]))
+        if trial.id == SEED:
+            return f"Seed: {result}"
+        return f"  {trial.id} {trial.status}: {result} | {one_line(trial.hypothesis.title, 70)}"
+
+    def _status(self) -> str:
+        state, budget = self._state, self._state.experiment.budget
+        with suppress(OutageError):
+            self._usd = self._journal.store.ledger.spend(state.run).usd
+        ended = sum(trial.status != "running" for trial in state.candidates)
+        best = state.frontier.scores.get("dev")
+        return (
+            f"{ended}/{len(state.start.patches) or budget.trials} trials, "
+            f"best dev {'-' if best is None else number(best)} ({state.frontier.id}), "
+            f"{dollars(self._usd)} of {dollars(budget.usd)}, "
+            f"{duration(budget.minutes * 60 - state.seconds_at(datetime.now(UTC)))} left"
+        )
+
+    def _draw(self) -> RenderableType:
+        state = self._state
+        trials = state.rounds[-1].trials if state.rounds else []
+        stage = "Verdict" if state.finalists else f"Round {len(state.rounds)}" if state.rounds else "Scoring the seed"
+        if state.rounds and not trials and not state.finalists:
+            stage += ", ranking" if state.rounds[-1].proposal else ", proposing"
+        self._spinner.text = Text(f"{stage}: {self._status()}", "bold")
+        lines = [
+            f"  {trial.id} {'scoring' if trial.edit else 'editing'} | {one_line(trial.hypothesis.title, 70)}"
+            for trial in trials
+            if trial.status == "running"
+        ]
+        return Group(self._spinner, *(Text(printable(line), "dim", no_wrap=True) for line in lines))

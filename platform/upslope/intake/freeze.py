@@ -1,0 +1,198 @@
+"""Freezing an experiment's code, grader and data into the store, so that a run no longer needs the user's files."""
+
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from upslope.intake.data import Row, read_splits, store_split
+from upslope.intake.files import SECRETS, survey
+from upslope.intake.secrecy import AnswerKeys, grader_files, words_of
+from upslope_evidence.blobs import Blobs
+from upslope_evidence.errors import InputError
+from upslope_evidence.events import RunStarted
+from upslope_evidence.experiment import SPLITS, Experiment, Mount
+from upslope_evidence.records import Hash, Revision, StoredMount
+from upslope_evidence.settings import Settings
+from upslope_workers.scratch import scratch
+from upslope_workers.workspace.folders import files_under, fingerprint, store_folder
+from upslope_workers.workspace.git import git
+from upslope_workers.workspace.repository import Repository
+from upslope_workers.workspace.scope import Scope
+from upslope_workers.workspace.worktree import MAX_PATCH_BYTES, MisfitError, Worktree
+
+MAX_SNAPSHOT_BYTES = 500_000_000
+MAX_STORED_MOUNT_BYTES = 64_000_000
+TABLE_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")
+
+
+def freeze(experiment: Experiment, patches: Sequence[Path], blobs: Blobs, settings: Settings) -> RunStarted:
+    repo = experiment.repo
+    if not repo.is_dir():
+        raise InputError(f"There is no folder {repo}. Correct the path.", key="repo")
+    splits = read_splits(experiment, blobs)
+    data = _data_paths(experiment, [row for rows in splits.values() for row in rows])
+    keys = [AnswerKeys(splits.get(split, []), experiment.data.labels) for split in SPLITS[1:] if experiment.data]
+    paths, origin = survey(repo)
+    grader = grader_files(experiment, paths)
+    mounts = experiment.data.mounts if experiment.data else {}
+    private = [*data, *(repo / path for path in grader)]
+    _check_scope(experiment, paths, {*grader, *_under(repo, paths, data)})
+
+    elsewhere = _under(repo, paths, [*data, *(m.path for m in mounts.values()), settings.home, settings.cache])
+    public = [p for p in paths if p not in elsewhere and p not in grader and not SECRETS.match_file(p)]
+    _check_size(repo, public)
+    copies = {path for path in public if any(key.are_in(repo / path) for key in keys)}
+    if in_scope := sorted(path for path in copies if path in Scope(experiment.scope)):
+        raise InputError(f"{in_scope[0]} holds dev or test items with their labels. Take them out of it.", key="scope")
+    public = [path for path in public if path not in copies]
+
+    with scratch(settings.cache) as folder:
+        repository = Repository(folder / "git", blobs)
+        seed = repository.snapshot(repo, public)
+        left_out = set(paths) - set(public) - grader
+        return RunStarted(
+            experiment=_portable(experiment, public + sorted(grader), private),
+            seed=seed,
+            grader=repository.snapshot(repo, public + sorted(grader)),
+            splits={split: store_split(rows, blobs) for split, rows in splits.items()},
+            mounts={name: _freeze_mount(name, mount, [repo, *private], keys, blobs) for name, mount in mounts.items()},
+            origin=origin.model_copy(
+                update={
+                    "uncommitted": tuple(path for path in origin.uncommitted if path not in left_out),
+                    "withheld": tuple(sorted(copies)),
+                }
+            ),
+            private=_outermost([_top_of(repo, origin.prefix), *_git_folder(repo, origin.head), *private]),
+            patches=_freeze_patches(patches, repository, seed, experiment, origin.prefix, folder, blobs),
+        )
+
+
+def _data_paths(experiment: Experiment, rows: Iterable[Row]) -> list[Path]:
+    files = [path for split in SPLITS if experiment.data and (path := getattr(experiment.data, split))]
+    return files + [path for row in rows for path in row.paths]
+
+
+def _under(repo: Path, paths: Sequence[str], roots: Iterable[Path]) -> set[str]:
+    """Those of `paths` that are, or lie in, one of the `roots`."""
+    inside = {str(root.relative_to(repo)) for root in roots if root.is_relative_to(repo)}
+    return {path for path in paths if path in inside or any(str(up) in inside for up in Path(path).parents[:-1])}
+
+
+def _check_scope(experiment: Experiment, paths: Sequence[str], private: set[str]) -> None:
+    scope = Scope(experiment.scope)
+    matched = [path for path in paths if path in scope]
+    if not matched:
+        top = ", ".join(sorted({path.split("/")[0] for path in paths})[:8])
+        raise InputError(
+            f"The scope {list(experiment.scope)} matches no file in {experiment.repo} (files that git ignores do not "
+            f"count). Write paths from that folder, which has {top}.",
+            key="scope",
+        )
+    if covered := [path for path in matched if path in private]:
+        raise InputError(
+            f"The scope covers {covered[0]}, which is part of the grader or the data, so a candidate could change how "
+            f'it is scored. Narrow the scope, or add "!{covered[0]}" to it.',
+            key="scope",
+        )
+
+
+def _check_size(repo: Path, paths: Sequence[str]) -> None:
+    sizes = {path: (repo / path).lstat().st_size for path in paths}
+    if sum(sizes.values()) > MAX_SNAPSHOT_BYTES:
+        raise InputError(
+            f"The repository's files pass {MAX_SNAPSHOT_BYTES // 10**6} MB; the largest is "
+            f"{max(sizes, key=sizes.__getitem__)}. Name large files under data.mounts, or in .gitignore.",
+            key="repo",
+        )
+
+
+def _freeze_mount(name: str, mount: Mount, private: list[Path], keys: list[AnswerKeys], blobs: Blobs) -> StoredMount:
+    key, advice = f"data.mounts.{name}", "Mount a folder that holds only what the workflow may read."
+    if not mount.path.exists():
+        raise InputError(f"There is no {mount.path}. Correct the path.", key=key)
+    files = files_under(mount.path)
+    targets = {file.resolve() for file in files}
+    if exposed := [path for path in private if path.is_relative_to(mount.path) or path in targets]:
+        raise InputError(f"The mount {name} would show {exposed[0]} to candidates. {advice}", key=key)
+    is_small = sum(file.stat().st_size for file in files) <= MAX_STORED_MOUNT_BYTES
+    searched = [file for file in files if is_small or file.suffix.lower() in TABLE_SUFFIXES]
+    if not mount.allow_answers and (copy := next((f for f in searched if any(k.are_in(f) for k in keys)), None)):
+        raise InputError(
+            f"{copy} seems to hold dev or test items with their labels. Take them out or, if the workflow is meant to "
+            f"read this, write {name}: {{path: ..., allow_answers: true}}",
+            key=key,
+        )
+    if is_small and not mount.in_place:
+        return StoredMount(manifest=store_folder(blobs, mount.path, mount.path.name))
+    return StoredMount(path=mount.path, fingerprint=fingerprint(mount.path))
+
+
+def _portable(experiment: Experiment, snapshot: Sequence[str], private: Sequence[Path]) -> Experiment:
+    """Environment files are read from the snapshot, and an editor's program is made visible to its sandbox."""
+    files = {}
+    for name in ("requirements", "pyproject", "dockerfile"):
+        if path := getattr(experiment.environment, name):
+            files[name] = Path(os.path.relpath(path, experiment.repo))
+            if str(files[name]) not in snapshot:
+                message = f"{path} is missing, ignored by git or outside {experiment.repo}. Put it in the repository."
+                raise InputError(message, key=f"environment.{name}")
+    words = words_of(experiment.editor.command or "")
+    named = [Path(word) for word in words if word.startswith("/") and Path(word).is_file()]
+    if words and "/" not in words[0] and not words[0].startswith("python") and (program := shutil.which(words[0])):
+        named.append(Path(program))
+    mounts = tuple(dict.fromkeys([*experiment.editor.mounts, *named]))
+    for mount in mounts:
+        if not mount.exists() or any(path.is_relative_to(mount.resolve()) for path in (experiment.repo, *private)):
+            raise InputError(
+                f"{mount} is missing, or holds the repository, grader or data. Name another.", key="editor"
+            )
+    environment = experiment.environment.model_copy(update=files)
+    return experiment.model_copy(
+        update={"environment": environment, "editor": experiment.editor.model_copy(update={"mounts": mounts})}
+    )
+
+
+def _freeze_patches(
+    patches: Sequence[Path],
+    repository: Repository,
+    seed: Revision,
+    experiment: Experiment,
+    prefix: str,
+    folder: Path,
+    blobs: Blobs,
+) -> tuple[tuple[str, Hash], ...]:
+    """One patch that does not fit is a failed trial. If none does, there is nothing to run."""
+    frozen = []
+    misfits: list[str] = []
+    for number, path in enumerate(patches):
+        if not path.is_file() or path.stat().st_size > MAX_PATCH_BYTES:
+            raise InputError(f"{path} is missing or over {MAX_PATCH_BYTES // 10**6} MB. Make a patch: git diff > FILE")
+        frozen.append((path.name, blobs.put(path.read_bytes())))
+        if len(misfits) == number:
+            (folder / str(number)).mkdir()
+            try:
+                Worktree(repository, seed, Scope(experiment.scope), folder / str(number)).apply(
+                    path.read_bytes(), prefix
+                )
+            except MisfitError as error:
+                misfits.append(f"{path}: {error}")
+    if patches and len(misfits) == len(patches):
+        advice = "Make it with `git diff`. The seed is the files as they are now, so undo the change in them first."
+        raise InputError(f"{misfits[0]}\n{advice}")
+    return tuple(frozen)
+
+
+def _top_of(repo: Path, prefix: str) -> Path:
+    return repo.parents[prefix.count("/") - 1] if prefix else repo
+
+
+def _git_folder(repo: Path, head: str | None) -> list[Path]:
+    """A linked work tree keeps its history elsewhere."""
+    return [(repo / os.fsdecode(git("rev-parse", "--git-common-dir", cwd=repo)).strip()).resolve()] if head else []
+
+
+def _outermost(paths: Sequence[Path]) -> tuple[Path, ...]:
+    """Hiding a folder hides all in it."""
+    every = set(paths)
+    return tuple(sorted(path for path in every if every.isdisjoint(path.parents)))

@@ -1,0 +1,139 @@
+"""Merging YAML files and `--set` values, while remembering where each value was written."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from upslope_evidence.errors import InputError
+from upslope_evidence.experiment import Environment
+
+Key = tuple[str, ...]
+MAX_FILE_BYTES = 1_000_000
+MAX_DEPTH = 20
+MAX_VALUES = 20_000
+# Giving one of these keys takes the others away, so that an overlay can switch from one to another.
+ALTERNATIVES = ({"python", "command"}, {"kind", "command"}, set(Environment.model_fields))
+
+
+@dataclass(frozen=True)
+class Place:
+    """Relative paths that were written here start from `folder`."""
+
+    label: str
+    folder: Path
+
+
+class Layers:
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self._places: dict[Key, Place] = {}
+
+    def add_file(self, path: Path) -> None:
+        document = _parse(read_text(path, MAX_FILE_BYTES), str(path))
+        if not isinstance(document, Mapping | None):
+            raise InputError(
+                f"{path}:1: An experiment is a mapping. Write keys such as goal:, scope:, run: and grade:."
+            )
+        self._places.setdefault((), Place(f"{path}:1", path.absolute().parent))
+        self.add(document or {}, Place(str(path), path.absolute().parent))
+
+    def add_setting(self, setting: str) -> None:
+        name, equals, text = setting.partition("=")
+        if not equals or not all(name.strip().split(".")):
+            raise InputError(f"--set {setting}: Write it as KEY=VALUE, such as --set budget.usd=5")
+        value: Any = text if name == "goal" else _parse(text, f"--set {name}")
+        for part in reversed(name.strip().split(".")):
+            value = {part: value}
+        self.add(value, Place(f"--set {name}", Path.cwd()))
+
+    def add(self, layer: Mapping[str, Any], place: Place) -> None:
+        self._places.setdefault((), place)
+        for count, (key, line) in enumerate(_keys(layer, ())):
+            if count > MAX_VALUES or len(key) > MAX_DEPTH:
+                raise InputError(f"{place.label}: It has over {MAX_VALUES} values or {MAX_DEPTH} levels. Simplify it.")
+            in_file = line is not None and not place.label.startswith("--set")
+            self._places[key] = Place(f"{place.label}:{line}", place.folder) if in_file else place
+        self.values = _merge(self.values, _plain(layer), ())
+
+    def place_of(self, key: Key) -> Place:
+        """Where this key was written or, if it was not, the nearest key above it."""
+        return next(self._places[key[:n]] for n in range(len(key), -1, -1) if key[:n] in self._places)
+
+    def locate(self, error: InputError) -> InputError:
+        """Puts the file and line in front of an error whose key is a dotted key or a model's name."""
+        if error.key is None:
+            return error
+        named = (key for key, _ in _keys(self.values, ()) if _at(self.values, key) == error.key)
+        key = next(named, None) if ":" in error.key else None
+        return InputError(f"{self.place_of(key or tuple(error.key.split('.'))).label}: {error}")
+
+
+def read_text(path: Path, max_bytes: int, key: str | None = None) -> str:
+    try:
+        if path.stat().st_size > max_bytes:
+            raise InputError(
+                f"{path} is larger than the limit of {max_bytes // 10**6} MB. Use a smaller file.", key=key
+            )
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.", key=key) from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: This is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def _parse(text: str, label: str) -> Any:
+    try:
+        return YAML().load(text)
+    except MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark and not label.startswith("--set") else ""
+        advice = "Check the indentation (spaces, not tabs), and quote values that hold `: ` or start with * or {."
+        advice = "Keep only one." if "duplicate key" in str(error.problem) else advice
+        raise InputError(f"{label}{line}: This is not valid YAML: {error.problem}. {advice}") from None
+    except (YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{label}: This is not valid YAML: {' '.join(str(error).split())}. Correct it.") from None
+
+
+def _keys(node: Any, key: Key) -> Iterator[tuple[Key, int | None]]:
+    children = node.items() if isinstance(node, Mapping) else enumerate(node) if isinstance(node, list) else ()
+    lines = getattr(getattr(node, "lc", None), "data", None) or {}
+    for name, child in children:
+        yield (*key, str(name)), lines[name][0] + 1 if name in lines else None
+        yield from _keys(child, (*key, str(name)))
+
+
+def _at(node: Any, key: Key) -> Any:
+    for part in key:
+        node = node[int(part) if isinstance(node, list) else part]
+    return node
+
+
+def _plain(node: Any) -> Any:
+    """ruamel's own types carry comments and positions, and cannot all be validated or stored."""
+    if isinstance(node, Mapping):
+        return {str(name): _plain(child) for name, child in node.items()}
+    if isinstance(node, list | tuple):
+        return [_plain(child) for child in node]
+    return next((kind(node) for kind in (bool, int, float, str) if isinstance(node, kind)), node)
+
+
+def _merge(old: Any, new: Any, key: Key) -> Any:
+    """Mappings merge, anything else replaces, and null takes a key back to its default."""
+    if not isinstance(new, dict):
+        return new
+    if isinstance(old, list) and new and all(name.isdecimal() and int(name) < len(old) for name in new):
+        return [_merge(each, new[str(n)], (*key, str(n))) if str(n) in new else each for n, each in enumerate(old)]
+    if key[:1] == ("models",):
+        old = {"name": old} if isinstance(old, str) else old
+        if isinstance(old, dict) and new.get("name", old.get("name")) != old.get("name"):
+            old = {}  # Another model must not inherit this one's address or price.
+    kept = dict(old) if isinstance(old, dict) else {}
+    if len(key) == 1:
+        displaced = {name for names in ALTERNATIVES if names & new.keys() for name in names - new.keys()}
+        kept = {name: value for name, value in kept.items() if name not in displaced}
+    merged = kept | {name: _merge(kept.get(name), value, (*key, name)) for name, value in new.items()}
+    return {name: value for name, value in merged.items() if value is not None}

@@ -1,0 +1,107 @@
+"""Turning merged layers into an experiment with absolute paths, or into one message that says what to fix."""
+
+import difflib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from upslope.intake.layers import Key, Layers, Place
+from upslope.shipped import shipped
+from upslope_evidence.errors import InputError
+from upslope_evidence.experiment import Experiment
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+EXAMPLES = {
+    "goal": "goal: Answer each question correctly.",
+    "scope": 'scope: ["pipeline/**"]',
+    "run": 'run: {python: "pipeline.main:answer"}',
+    "grade": 'grade: {python: "grader:score"}',
+    "data.train": "train: data/train.jsonl",
+    "data.labels": "labels: [expected] (the fields that hold answers, or [] if there are none)",
+}
+
+
+def read_layers(sources: Sequence[Source], settings: Sequence[str], layers: Layers | None = None) -> Layers:
+    """A source is a YAML file, a folder with an experiment.yaml, the name of a shipped overlay, or a mapping."""
+    layers = layers or Layers()
+    for source in sources:
+        if isinstance(source, Mapping):
+            layers.add(source, Place("the experiment", Path.cwd()))
+            continue
+        path, overlay = Path(source), shipped("configs") / f"{source}.yaml"
+        is_overlay = path.name == str(source) and not path.is_file() and overlay.is_file()
+        layers.add_file(overlay if is_overlay else path / "experiment.yaml" if path.is_dir() else path)
+    for setting in settings:
+        layers.add_setting(setting)
+    return layers
+
+
+def load(layers: Layers) -> Experiment:
+    try:
+        experiment = Experiment.model_validate(layers.values)
+    except ValidationError as error:
+        # A misspelt key also shows as a missing one, and the misspelling is the better thing to report.
+        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        key = tuple(str(part) for part in first["loc"])
+        raise InputError(f"{layers.place_of(key).label}: {_explain(first, key)}") from None
+    return Experiment.model_validate(_anchor(experiment.model_dump(), (), layers))
+
+
+def _anchor(node: Any, key: Key, layers: Layers) -> Any:
+    if isinstance(node, dict):
+        return {name: _anchor(child, (*key, name), layers) for name, child in node.items()}
+    if isinstance(node, tuple):
+        return [_anchor(child, (*key, str(number)), layers) for number, child in enumerate(node)]
+    if not isinstance(node, Path):
+        return node
+    path = layers.place_of(key).folder / node.expanduser()
+    # A virtual environment's interpreter is a link, and following it would leave the environment.
+    return Path(os.path.normpath(path)) if key == ("environment", "python") else path.resolve()
+
+
+def _explain(error: ErrorDetails, key: Key) -> str:
+    name = ".".join(key)
+    match error["type"]:
+        case "extra_forbidden":
+            return f"Unknown key {name}. {_suggest(key)}"
+        case "missing":
+            return f"{name} is missing. " + (f"Add {EXAMPLES[name]}" if name in EXAMPLES else "Add it.")
+        case "value_error":
+            return f"{name}: {error['ctx']['error']}."
+        case "model_type" | "dict_type":
+            example = EXAMPLES.get(name) or f"{{{next(iter(_fields(key)), 'name')}: ...}}"
+            return f"{name} must be a mapping, not {error['input']!r:.60}. Write it like this: {example}"
+        case "tuple_type":
+            return f"{name} must be a list, not {error['input']!r:.60}. Put it in [brackets]."
+        case "string_type":
+            return f"{name} must be text, not {error['input']!r:.60}. Put it in quotes."
+        case "string_pattern_mismatch" if key[-1] == "python":
+            return f'{name} cannot be {error["input"]!r:.60}. Write "module:function", such as "pipeline.main:answer".'
+    return f"{name} cannot be {error['input']!r:.60}. {error['msg'].replace('Input should', 'It must')}."
+
+
+def _suggest(key: Key) -> str:
+    siblings = _fields(key[:-1])
+    if close := difflib.get_close_matches(key[-1].lower(), siblings, n=1):
+        return f"Did you mean {close[0]}?"
+    homes = [section for section in Experiment.model_fields if key[-1] in _fields((section,))]
+    return f"It belongs under {' or '.join(homes)}." if homes else f"The keys here are {', '.join(siblings)}."
+
+
+def _fields(key: Key) -> list[str]:
+    section: type[BaseModel] | None = Experiment
+    for part in key:
+        if section and part in section.model_fields:
+            section = next(_sections(section.model_fields[part].annotation), None)
+    return list(section.model_fields) if section else []
+
+
+def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _sections(argument)

@@ -1,0 +1,158 @@
+"""Starting and resuming runs."""
+
+import asyncio
+import os
+import re
+import secrets
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from upslope.intake.freeze import freeze
+from upslope.intake.layers import Layers, Place
+from upslope.intake.loading import Source, load, read_layers
+from upslope.run import Run, open_run
+from upslope.search.driver import drive, models_needed
+from upslope_evidence.errors import InputError
+from upslope_evidence.events import RunResumed
+from upslope_evidence.experiment import Experiment
+from upslope_evidence.journal import Journal, controller_lease
+from upslope_evidence.settings import Settings
+from upslope_evidence.store import Record, Store
+from upslope_workers.gateway import check_access
+
+Listener = Callable[[Record], None]
+# Changing anything else would make the scores so far incomparable with those to come.
+RESUMABLE_KEYS = ("budget", "search", "editor", "models", "services", "sandbox")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A run that is on the record, and whose lease this process holds unless nothing is left to do."""
+
+    run: Run
+    layers: Layers
+
+    def drive(self) -> Run:
+        """Returns when the run has ended. Ctrl-C stops it, resumably, and is then raised."""
+        if self.run.journal.fence:
+            with _located(self.layers):
+                try:
+                    _run_in_own_loop(lambda: drive(self.run.journal, self.run.settings))
+                finally:
+                    self.run.journal.fence = None
+        return self.run
+
+
+def improve(
+    *experiment: Source,
+    settings: Sequence[str] = (),
+    patches: Sequence[str | os.PathLike[str]] = (),
+    on_event: Listener | None = None,
+) -> Run:
+    """Runs an experiment to its end, as `upslope run` does, or as `upslope try` does if given `patches`.
+
+    `experiment` is YAML files or mappings, later ones overriding earlier ones, and `settings` are `--set` values.
+    Raises InputError for bad input, and another UpslopeError if the run fails.
+    """
+    launch = begin(experiment, settings, [Path(patch) for patch in patches])
+    launch.run.journal.listeners += [on_event] if on_event else []
+    return launch.drive()
+
+
+def resume(run: str, *, settings: Sequence[str] = (), finish: bool = False, on_event: Listener | None = None) -> Run:
+    """Carries a run on from where it was. With `finish`, it goes straight to its verdict."""
+    launch = take_up(run, settings, finish=finish)
+    launch.run.journal.listeners += [on_event] if on_event else []
+    return launch.drive()
+
+
+def begin(sources: Sequence[Source], overrides: Sequence[str], patches: Sequence[Path] = ()) -> Launch:
+    layers, settings = read_layers(sources, overrides), Settings()
+    experiment = load(layers)
+    with _located(layers):
+        store = Store(settings.database)
+        start = freeze(experiment, patches, store.blobs, settings)
+        _check_models(experiment, searching=not patches)
+    name = experiment.name or re.sub(r"[^a-z0-9]+", "-", experiment.repo.name.lower())[:24].strip("-") or "run"
+    run = f"{name}-{date.today():%m%d}-{secrets.token_hex(3)}"
+    lease = store.leases.acquire(controller_lease(run))
+    store.append(run, start, fence=lease)
+    journal = Journal(store, run)
+    journal.fence = lease
+    return Launch(Run(journal, settings), layers)
+
+
+def take_up(name: str, overrides: Sequence[str], *, finish: bool = False) -> Launch:
+    run, layers = open_run(name), Layers()
+    journal, state = run.journal, run.journal.state
+    layers.add(state.experiment.model_dump(mode="json", exclude_none=True), Place(f"run {run.id}", Path.cwd()))
+    changed = load(read_layers([], overrides, layers))
+    if fixed := [setting for setting in overrides if not setting.startswith(RESUMABLE_KEYS)]:
+        raise InputError(
+            f"--set {fixed[0]}: A resumed run can change only {', '.join(RESUMABLE_KEYS)}. Start a new run."
+        )
+    experiment = state.experiment.model_copy(update={key: getattr(changed, key) for key in RESUMABLE_KEYS})
+    _check_comparable(state.experiment, experiment)
+    has_verdict = state.verdict is not None and state.best.id in state.verdict.gains
+    if has_verdict and state.end and state.end.status in ("finished", "budget") and experiment == state.experiment:
+        return Launch(run, layers)
+    reopened = has_verdict and experiment != state.experiment
+    with _located(layers):
+        _check_models(experiment, searching=not (state.start.patches or finish or (state.finalists and not reopened)))
+    journal.fence = journal.store.leases.acquire(controller_lease(run.id))
+    if journal.fence is None:
+        raise InputError(f"Run {run.id} is still running. To stop it: upslope stop {run.id}")
+    journal.append(RunResumed(experiment=experiment, reopened=reopened, finish=finish))
+    return Launch(run, layers)
+
+
+def _check_models(experiment: Experiment, *, searching: bool) -> None:
+    needs = {"proposer": True, "editor": experiment.editor_kind != "command"}
+    if searching and (roles := [r for r, needed in needs.items() if needed and r not in experiment.search_models]):
+        raise InputError(
+            f"No model is named for the {roles[0]}. Add models: {{default: anthropic:NAME}} (or openai:, vllm:, local:), "
+            "or put one of the overlays anthropic, openai or local after the experiment's file.",
+            key="models",
+        )
+    check_access(models_needed(experiment, searching=searching), experiment.services)
+
+
+def _check_comparable(old: Experiment, new: Experiment) -> None:
+    def names(experiment: Experiment) -> list[str]:
+        return [model.name for model in models_needed(experiment, searching=False)]
+
+    if names(old) != names(new):
+        raise InputError("A resumed run cannot change its workflow models or its judge. Start a new run.")
+
+
+@contextmanager
+def _located(layers: Layers) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise layers.locate(error) from None
+
+
+def _run_in_own_loop(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """On a thread of its own, so that it also works where a loop is already running, as in a notebook."""
+    started: Future[Callable[[], Any]] = Future()
+
+    async def main() -> None:
+        task, loop = asyncio.ensure_future(work()), asyncio.get_running_loop()
+        started.set_result(lambda: loop.call_soon_threadsafe(task.cancel))
+        with suppress(asyncio.CancelledError):
+            await task
+
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(asyncio.run, main())
+        try:
+            done.result()
+        except KeyboardInterrupt:
+            with suppress(RuntimeError):  # The loop may have just closed.
+                started.result()()
+            raise

@@ -1,0 +1,97 @@
+"""A run's results as sentences."""
+
+from upslope.search.statistics import fewest_groups
+from upslope_evidence.events import Forecast, RunStarted
+from upslope_evidence.records import SEED, Gain
+from upslope_evidence.state import RunState, Trial
+
+
+def number(value: float) -> str:
+    return f"{value:.3f}" if 0.001 <= abs(value) < 1000 or value == 0 else f"{value:.4g}"
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(max(0, round(seconds)), 60)
+    return f"{minutes // 60}h{minutes % 60:02}m" if minutes >= 60 else f"{minutes}m{seconds:02}s"
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:.2f}"
+
+
+def gain_in_words(gain: Gain) -> str:
+    bounds = (
+        "" if gain.low is None or gain.high is None else f" (95% interval {number(gain.low)} to {number(gain.high)})"
+    )
+    return number(gain.mean) + bounds
+
+
+def origin_in_words(start: RunStarted) -> str:
+    origin, repo = start.origin, start.experiment.repo
+    if origin.head is None:
+        words = f"The seed is the folder {repo} as it is now, uncommitted changes included (it is not tracked by git)."
+    elif origin.uncommitted:
+        words = (
+            f"The seed is commit {origin.head[:8]} with your uncommitted changes included: {_some(origin.uncommitted)}."
+        )
+    else:
+        words = f"The seed is commit {origin.head[:8]}; there were no uncommitted changes."
+    if origin.withheld:
+        words += f" Kept from candidates, since held-out answers seem to be there: {_some(origin.withheld)}."
+    return words
+
+
+def forecast_in_words(state: RunState, forecast: Forecast) -> str:
+    test = state.start.splits.get("test")
+    buys = (
+        ""
+        if state.start.patches
+        else f"The budget buys up to {forecast.trials} trials (budget.{forecast.limited_by}). "
+    )
+    if test is None:
+        return f"{buys}There is no test split, so any gain will be in-sample."
+    if test.groups < fewest_groups():
+        return f"{buys}{test.groups} distinct test items cannot show any gain; that takes {fewest_groups()}."
+    if forecast.smallest_gain is None:
+        return f"{buys}To be shown, a gain must hold on at least {fewest_groups()} of the {test.size} test items."
+    return f"{buys}The smallest gain that the {test.size} test items can show is about {forecast.smallest_gain:.2g}."
+
+
+def verdict_in_words(state: RunState, trial: Trial) -> str:
+    verdict, metric = state.verdict, state.experiment.objective.metric
+    if verdict is None:
+        return "There is no verdict yet."
+    opening = "In-sample only" if verdict.verdict == "in_sample" else "No gain shown"
+    if trial.id == SEED:
+        return f"{opening}: no trial beat the seed on both train and dev."
+    gain = verdict.gains.get(trial.id)
+    if gain is None:
+        return f"{opening}: {trial.id} was not scored on all of the test split."
+    change = (
+        f"{trial.id} takes {gain.split} {metric} from {number(state.seed.scores[gain.split])} to "
+        f"{number(trial.scores[gain.split])}, a gain of {gain_in_words(gain)}"
+    )
+    if gain.split != "test":
+        return f"{opening}: {change}. The search chose it on that data, so add a test split to learn if it is real."
+    if unmet := trial.splits["test"].unmet:
+        return f"{opening}: {change}, but there it misses {', '.join(unmet)}."
+    if gain.is_shown:
+        return f"Improved: {change}, on {state.start.splits['test'].size} items that the search never saw."
+    if gain.low is None:
+        return f"{opening}: {change}, but that takes at least {fewest_groups(verdict.candidates)} distinct test items."
+    return f"{opening}: {change}." + (" That could be luck." if gain.mean > 0 else "")
+
+
+def openings_in_words(state: RunState) -> str:
+    verdict = state.verdict
+    if verdict is None or verdict.verdict == "in_sample":
+        return ""
+    if not verdict.opened_before:
+        return "This test split had not been opened before."
+    times = "once" if verdict.opened_before == 1 else f"{verdict.opened_before} times"
+    widened = f", so the interval allows for {verdict.candidates} candidates" if verdict.candidates > 1 else ""
+    return f"This test split had been opened {times} before{widened}."
+
+
+def _some(paths: tuple[str, ...]) -> str:
+    return ", ".join(paths[:4]) + (f" and {len(paths) - 4} more" if len(paths) > 4 else "")

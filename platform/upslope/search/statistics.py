@@ -1,0 +1,69 @@
+"""The verdict's interval: the gains that a paired sign-flip test cannot rule out."""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+
+from upslope_evidence.scores import Values
+
+ALPHA = 0.05
+POWER = 0.8
+MOST_EXACT_GROUPS = 14
+MOST_GROUPS = 1000
+FEWEST_FLIPS = 4000
+MOST_FLIPS = 200_000
+
+
+def interval(gains: Values, groups: Sequence[str], candidates: int = 1) -> tuple[float | None, float | None]:
+    """A 95% interval for the mean gain, which holds jointly over `candidates` looks at the same data.
+
+    Flipping the signs of some groups can only beat the observed total if those groups' own mean is at or below
+    the gain being tested. So the interval's ends are quantiles of the means of random subsets of the groups.
+    With too few groups for any subset to be that rare, there are no ends.
+    """
+    tail = ALPHA / 2 / candidates
+    random = np.random.default_rng(0)
+    _, group_of = np.unique(groups, return_inverse=True)
+    # Pooling groups at random keeps the test valid, and bounds its cost.
+    group_of = random.permutation(group_of.max() + 1)[group_of] % MOST_GROUPS
+    totals = np.stack([np.bincount(group_of, gains), np.bincount(group_of)], axis=1)
+    count = len(totals)
+    if count <= MOST_EXACT_GROUPS:
+        subsets = (np.arange(1, 2**count)[:, None] >> np.arange(count) & 1) @ totals
+    else:
+        blocks = math.ceil(min(max(FEWEST_FLIPS, 100 / tail), MOST_FLIPS) / FEWEST_FLIPS)
+        subsets = np.concatenate(
+            [random.integers(2, size=(FEWEST_FLIPS, count), dtype=bool) @ totals for _ in range(blocks)]
+        )
+    # The empty subset is the observed signs themselves. It is counted once more here, and always against the gain.
+    rank = math.floor(tail * (len(subsets) + 1)) - int((subsets[:, 1] == 0).sum())
+    if rank < 1:
+        return None, None
+    sums, sizes = subsets[subsets[:, 1] > 0].T
+    means = np.sort(without_dust(sums / sizes, gains))
+    return float(means[rank - 1]), float(means[-rank])
+
+
+def without_dust(means: Values, gains: Values) -> Values:
+    """Wins and losses that cancel leave a rounding error, which must not count as a gain."""
+    return np.where(np.abs(means) <= 1e-12 * np.abs(gains).max(), 0.0, means)
+
+
+def mean_gain(gains: Values) -> float:
+    return float(without_dust(np.asarray(gains.mean()), gains))
+
+
+def fewest_groups(candidates: int = 1) -> int:
+    """Even if every group gains, fewer than this cannot show it."""
+    return math.ceil(math.log2(2 * candidates / ALPHA))
+
+
+def smallest_gain(scores: Values, test_groups: int, candidates: int) -> float | None:
+    """The gain that would be shown 4 times in 5, if paired differences vary as much as the seed's scores do."""
+    if test_groups < fewest_groups(candidates) or not scores.std():
+        return None
+    normal = NormalDist()
+    spread = normal.inv_cdf(1 - ALPHA / 2 / candidates) + normal.inv_cdf(POWER)
+    return float(spread * scores.std(ddof=1) / math.sqrt(test_groups))

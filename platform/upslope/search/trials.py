@@ -1,0 +1,150 @@
+"""Taking a trial from its brief to its scores. Every step looks at the state first, so a resumed run repeats none."""
+
+import asyncio
+from collections.abc import Sequence
+
+from upslope.search.gate import passes
+from upslope.search.purse import Purse
+from upslope_evidence.errors import InputError, OutageError, TrialError
+from upslope_evidence.events import TrialEnded
+from upslope_evidence.experiment import Split
+from upslope_evidence.journal import Journal
+from upslope_evidence.records import SEED
+from upslope_evidence.state import Trial
+from upslope_workers.jobs import Allowance, Dispatcher, EditJob, EvaluateJob, Job
+
+# The gateway has already been patient for minutes by the time a job reports an outage.
+OUTAGE_PAUSES_SECONDS = (1, 15, 60)
+KNOWN_COMMITS = 200
+CANARY_REPEAT = 1_000_000
+
+
+class Trials:
+    def __init__(self, journal: Journal, dispatcher: Dispatcher, purse: Purse) -> None:
+        self._journal = journal
+        self._state = journal.state
+        self._dispatcher = dispatcher
+        self._purse = purse
+
+    async def score_seed(self) -> None:
+        """Raises InputError if the seed cannot run."""
+        seed = self._state.seed
+        if seed.status != "running":
+            return
+        try:
+            if self._state.experiment.checks:
+                await self._edit(seed)
+            await self._score(seed, "train")
+            await self._score(seed, "dev")
+        except TrialError as error:
+            raise _seed_error(str(error), self._state.run) from None
+        self._journal.append(TrialEnded(trial=SEED, status="scored"))
+
+    async def run(self, trial: Trial) -> None:
+        """Ends the trial with a status. Raises only what stops the whole search."""
+        split: Split = "train"
+        try:
+            await self._edit(trial)
+            if (first := self._state.first_with_commit[trial.commit or ""]) != trial.id:
+                return self._journal.append(TrialEnded(trial=trial.id, status="dropped", reason=f"it repeats {first}"))
+            await self._score(trial, split)
+            if not self._state.experiment.search.race or passes(self._journal, trial, self._state.frontier, "train"):
+                split = "dev"
+                await self._score(trial, split)
+            unmet = sorted({rule for scored in trial.splits.values() for rule in scored.unmet})
+            end = TrialEnded(trial=trial.id, status="scored", reason=f"it misses {', '.join(unmet)}" if unmet else None)
+        except TrialError as error:
+            reason, detail = (str(error), None) if split == "train" else ("it failed on the dev split", str(error))
+            end = TrialEnded(trial=trial.id, status="failed", reason=reason, detail=detail)
+        return self._journal.append(end)
+
+    async def evaluate(
+        self, trial: Trial, split: Split, items: Sequence[int], repeat: int, allowance: Allowance
+    ) -> float:
+        revision = trial.revision
+        assert revision
+        job = EvaluateJob(
+            run=self._state.run,
+            trial=trial.id,
+            allowance=allowance,
+            revision=revision,
+            split=split,
+            items=tuple(items),
+            repeat=repeat,
+        )
+        return await self._dispatch(job) if items else 0
+
+    async def _edit(self, trial: Trial) -> None:
+        if trial.edit is None:
+            parent = self._state.trials[trial.hypothesis.parent]
+            assert parent.revision
+            is_seed = trial.id == SEED  # Its empty patch takes it through the checks.
+            job = EditJob(
+                run=self._state.run,
+                trial=trial.id,
+                allowance=self._purse.for_search(trial),
+                parent=parent.revision,
+                parent_trial=parent.id,
+                brief=trial.start.brief,
+                patch=self._journal.store.blobs.put(b"") if is_seed else trial.start.patch,
+                file=trial.hypothesis.file,
+                known=() if is_seed else tuple(self._state.first_with_commit)[-KNOWN_COMMITS:],
+            )
+            await self._dispatch(job)
+        assert trial.edit
+        if trial.edit.problem:
+            raise TrialError(trial.edit.problem)
+
+    async def _score(self, trial: Trial, split: Split) -> None:
+        if split in trial.splits:
+            return
+        seconds = 0.0
+        for repeat in self._state.repeats(split):
+            missing = self._journal.scores.missing(trial.id, split, repeat)
+            # Without data each sample gets a fresh process, so that none can profit from the one before.
+            for items in [missing] if self._state.experiment.data else [[item] for item in missing]:
+                try:
+                    seconds += await self.evaluate(trial, split, items, repeat, self._purse.for_search(trial, seconds))
+                except OutageError as outage:
+                    await self._blame(trial, outage)
+        total = self._journal.scores.total(trial.id, split, seconds)
+        if total.failed_items == self._state.start.splits[split].size * len(self._state.repeats(split)):
+            raise TrialError(f"it failed on every item: {self._journal.traces(trial.id, split)[0].error}")
+        self._journal.append(total)
+
+    async def _blame(self, trial: Trial, outage: OutageError) -> None:
+        """An outage that only this trial meets is its own doing, and must not stop the run. Always raises."""
+        if trial.id == SEED or not self._journal.scores.cost_per_item(SEED).tokens:
+            raise outage
+        await self.evaluate(
+            self._state.seed, "train", [0], CANARY_REPEAT + self._state.number, self._purse.for_search()
+        )
+        raise TrialError("its calls kept failing, while the seed's succeed") from outage
+
+    async def _dispatch(self, job: Job) -> float:
+        for pause_seconds in OUTAGE_PAUSES_SECONDS:
+            try:
+                return await self._attempt(job)
+            except OutageError:
+                await asyncio.sleep(pause_seconds)
+        return await self._attempt(job)
+
+    async def _attempt(self, job: Job) -> float:
+        seconds = await self._dispatcher.run(job)
+        self._journal.refresh()
+        return seconds
+
+
+def _seed_error(problem: str, run: str) -> InputError:
+    if "budget.trial" in problem:
+        advice = f"Raise that limit: upslope resume {run} --set budget.trial.KEY=VALUE"
+        return InputError(f"The seed itself does not fit a trial's budget: {problem}\n{advice}", key="budget.trial")
+    key = "checks" if problem.startswith("the check") else "grade" if " grade" in problem.split("\n")[0] else "run"
+    advice = "Fix that and run again."
+    if "ModuleNotFoundError" in problem:
+        advice = "Check the name or, if it is a package, say where it is installed: environment: {python: .venv}"
+    elif "No such file" in problem:
+        advice = (
+            "A sandbox holds only the files that git does not ignore, less data and grader. Name others in data.mounts."
+        )
+    return InputError(f"The seed cannot be scored, so nothing was tried: {problem}\n{advice}", key=key)

@@ -1,0 +1,97 @@
+"""The sealed verdict: fix the ranking, and only then open the test split."""
+
+from collections import defaultdict
+from contextlib import suppress
+
+from upslope.search.gate import contenders
+from upslope.search.purse import Purse
+from upslope.search.statistics import interval, mean_gain
+from upslope.search.trials import Trials
+from upslope_evidence.errors import BudgetError
+from upslope_evidence.events import Ending, FinalistsChosen, VerdictReached
+from upslope_evidence.experiment import Split
+from upslope_evidence.journal import Journal
+from upslope_evidence.records import Dataset, Gain
+from upslope_evidence.state import Trial
+from upslope_workers.watch import together
+
+BLOCKS = 4
+FEWEST_BLOCK_ITEMS = 25
+
+
+def choose_finalists(journal: Journal, purse: Purse, ending: Ending, reason: str) -> FinalistsChosen:
+    """The frontier, then as many runners-up as the budget can still test."""
+    state = journal.state
+    finalists = state.frontiers[1:][-1:]
+    runners_up = [t for t in contenders(journal, state.candidates, state.seed) if t is not state.frontier]
+    for trial in runners_up[: state.experiment.search.finalists - 1] if finalists else []:
+        cost, left = purse.verdict_cost([state.seed, *finalists, trial]), purse.left()
+        if cost.usd <= left.usd and cost.tokens <= left.tokens and cost.seconds <= left.seconds:
+            finalists.append(trial)
+    return FinalistsChosen(
+        trials=tuple(trial.id for trial in finalists),
+        commits=tuple(trial.commit or "" for trial in finalists),
+        test=state.start.splits.get("test"),
+        ending=ending,
+        reason=reason,
+    )
+
+
+def tested_before(journal: Journal, test: Dataset) -> list[FinalistsChosen]:
+    """Every other time that this store has seen this test data opened."""
+    openings = [e for e in journal.store.find(FinalistsChosen) if e.test and e.test.overlaps(test)]
+    if journal.state.finalists:
+        openings.remove(journal.state.finalists)
+    return openings
+
+
+async def reach_verdict(journal: Journal, trials: Trials, purse: Purse) -> VerdictReached:
+    state, chosen = journal.state, journal.state.finalists
+    assert chosen
+    finalists = [state.trials[name] for name in chosen.trials]
+    if chosen.test is None:
+        gains = {trial.id: _gain(journal, trial, "dev", 1) for trial in finalists or [state.seed]}
+        return VerdictReached(verdict="in_sample", gains=gains, candidates=1, opened_before=0)
+
+    # Runners-up wait for the first, so that they can never use up the money for the verdict itself.
+    for contestants in ([state.seed, *finalists[:1]], finalists[1:]):
+        with suppress(BudgetError):
+            await _interleave(journal, trials, purse, contestants)
+    earlier = tested_before(journal, chosen.test)
+    seen = {commit for event in earlier for commit in event.commits}
+    looks = {trial.id: len(seen | set(chosen.commits)) for trial in finalists[1:]}
+    looks = {state.best.id: len(seen | set(chosen.commits[:1])) or 1} | looks
+    tested = [state.trials[name] for name in looks if "test" in state.trials[name].splits]
+    gains = {t.id: _gain(journal, t, "test", looks[t.id]) for t in tested if "test" in state.seed.splits}
+    improved = state.best.id in gains and gains[state.best.id].is_shown and not state.best.splits["test"].unmet
+    return VerdictReached(
+        verdict="improved" if improved else "no_gain_shown",
+        gains=gains,
+        candidates=looks[state.best.id],
+        opened_before=len(earlier),
+    )
+
+
+async def _interleave(journal: Journal, trials: Trials, purse: Purse, contestants: list[Trial]) -> None:
+    """All take the same block of items at about the same time, so that a drifting model or machine favours none."""
+    state, seconds = journal.state, defaultdict[str, float](float)
+    size, contestants = state.start.splits["test"].size, [t for t in contestants if "test" not in t.splits]
+    block = max(FEWEST_BLOCK_ITEMS, -(-size // BLOCKS)) if state.experiment.data else 1
+
+    async def take(trial: Trial, first: int, repeat: int) -> None:
+        items = [item for item in journal.scores.missing(trial.id, "test", repeat) if first <= item < first + block]
+        worked = await trials.evaluate(trial, "test", items, repeat, purse.for_verdict())
+        seconds[trial.id] += worked
+
+    for repeat in state.repeats("test"):
+        for first in range(0, size, block):
+            contestants = contestants[::-1]
+            for group in [[each] for each in contestants] if state.experiment.is_timed else [contestants]:
+                await together(*(take(trial, first, repeat) for trial in group))
+    journal.append(*(journal.scores.total(trial.id, "test", seconds[trial.id]) for trial in contestants))
+
+
+def _gain(journal: Journal, trial: Trial, split: Split, looks: int) -> Gain:
+    gains = journal.scores.gains(trial.id, journal.state.seed.id, split)
+    low, high = interval(gains, [item.group for item in journal.items(split)], looks)
+    return Gain(split=split, mean=mean_gain(gains), low=low, high=high)

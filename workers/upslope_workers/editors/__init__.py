@@ -1,0 +1,1 @@
+"""Editors write a trial's patch, and the edit job checks it."""

@@ -1,0 +1,2 @@
+def merge(old: str, new: str) -> str:
+    return new

@@ -1,0 +1,92 @@
+"""The evaluate job: scores the items that have no score yet, and stores the results as they arrive."""
+
+import asyncio
+from collections.abc import Sequence
+
+from upslope_evidence.errors import TrialError
+from upslope_evidence.events import ItemsScored
+from upslope_evidence.leases import Lease
+from upslope_evidence.records import Cost, Trace
+from upslope_workers.evaluation.pipeline import run_items
+from upslope_workers.jobs import EvaluateJob
+from upslope_workers.site import Site
+from upslope_workers.watch import cancel
+
+# Results that arrive within this time share a transaction.
+GATHER_SECONDS = 0.05
+HOPELESS_ITEMS = 16
+
+
+async def evaluate(site: Site, job: EvaluateJob, fence: Lease | None) -> float:
+    earlier = site.store.find(ItemsScored, job.run, job.trial)
+    done = {item for e in earlier if (e.split, e.repeat) == (job.split, job.repeat) for item in e.items}
+    job = job.model_copy(update={"items": tuple(item for item in job.items if item not in done)})
+    if not job.items:
+        return 0
+    recorder = _Recorder(site, job, fence, any_success=any(len(e.failed) < len(e.items) for e in earlier))
+    work = asyncio.create_task(run_items(site, job, recorder.take))
+    try:
+        while not work.done():
+            await asyncio.wait([work], timeout=GATHER_SECONDS)
+            await recorder.flush()
+        return work.result()
+    except TrialError as error:
+        if job.split != "test":
+            raise
+        recorder.fail_the_rest(str(error))  # A finalist cannot withdraw from the verdict by breaking.
+        return 0
+    finally:
+        await cancel(work)
+        await recorder.flush()
+
+
+class _Recorder:
+    def __init__(self, site: Site, job: EvaluateJob, fence: Lease | None, *, any_success: bool) -> None:
+        self._store = site.store
+        self._job = job
+        self._fence = fence
+        self._any_success = any_success
+        self._taken: set[int] = set()
+        self._waiting: list[Trace] = []
+        self._writing: asyncio.Future[None] | None = None
+
+    def take(self, trace: Trace) -> None:
+        self._taken.add(trace.item)
+        self._waiting.append(trace)
+        self._any_success |= trace.error is None
+        if not self._any_success and len(self._taken) >= HOPELESS_ITEMS:
+            raise TrialError(f"it failed on each of its first {HOPELESS_ITEMS} items: {trace.error}")
+
+    def fail_the_rest(self, reason: str) -> None:
+        self._waiting += [Trace(item=item, error=reason) for item in self._job.items if item not in self._taken]
+
+    async def flush(self) -> None:
+        """A write that has begun is finished even if the job is cancelled meanwhile."""
+        if self._writing:
+            await self._writing
+        if self._waiting:
+            traces, self._waiting = self._waiting, []
+            self._writing = asyncio.ensure_future(asyncio.to_thread(self._write, traces))
+            await asyncio.shield(self._writing)
+
+    def _write(self, traces: Sequence[Trace]) -> None:
+        calls = [call for trace in traces for call in trace.calls]
+        names = sorted({name for trace in traces for name in trace.metrics})
+        event = ItemsScored(
+            trial=self._job.trial,
+            split=self._job.split,
+            repeat=self._job.repeat,
+            items=tuple(trace.item for trace in traces),
+            metrics={name: tuple(trace.metrics.get(name) for trace in traces) for name in names},
+            failed=tuple(trace.item for trace in traces if trace.error is not None),
+            traces=self._store.blobs.put_json([trace.model_dump() for trace in traces]),
+            paid=Cost(
+                usd=sum(call["usd"] for call in calls),
+                tokens=sum(call["input_tokens"] + call["output_tokens"] for call in calls),
+            ),
+            headroom=Cost(
+                usd=max((call.get("reserved_usd", 0) for call in calls), default=0),
+                tokens=max((call.get("reserved_tokens", 0) for call in calls), default=0),
+            ),
+        )
+        self._store.append(self._job.run, event, fence=self._fence)

@@ -1,0 +1,184 @@
+"""One item's way from the candidate's sandbox to the grader's. Only its output crosses, as data."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from upslope_evidence.errors import TrialError
+from upslope_evidence.experiment import Experiment, Program
+from upslope_evidence.records import Hash, Item, Trace
+from upslope_workers.evaluation.channel import SERVE_FUNCTION, Answer, Channel, StartError, argv_of
+from upslope_workers.evaluation.grades import read_grade
+from upslope_workers.gateway import Call, Grant
+from upslope_workers.jobs import EvaluateJob
+from upslope_workers.scratch import scratch
+from upslope_workers.site import Site
+from upslope_workers.watch import raise_fault, supervise, together
+from upslope_workers.workspace.folders import restore_folder, store_output
+
+
+def concurrency_of(program: Program, experiment: Experiment) -> int:
+    """Timings need the machine to themselves, and most commands read one line at a time."""
+    timed = program is experiment.run and experiment.is_timed
+    return program.concurrency or (1 if timed or program.command else 8)
+
+
+async def run_items(site: Site, job: EvaluateJob, take: Callable[[Trace], None]) -> float:
+    """Hands `take` each item's trace as it arrives, and returns the seconds worked."""
+    experiment, record = site.experiment, f"{job.revision.commit}/{job.split}/{job.repeat}"
+    async with AsyncExitStack() as stack:
+        folder = stack.enter_context(scratch(site.cache))
+        sides = [("workflow", experiment.models.workflow), ("judge", [experiment.models.of("judge")])]
+        grants = [
+            await stack.enter_async_context(
+                site.grant(role, record, job.allowance, models, job.trial, experiment.services)
+            )
+            for role, models in sides
+        ]
+        tree = await site.check_out(job.revision, folder)
+        pipeline = await stack.enter_async_context(aclosing(_Pipeline(site, job, folder, tree, *grants)))
+        _, seconds = await supervise(pipeline.run(job.items, take), job.allowance.trial_seconds, *grants)
+        return seconds
+
+
+class _Pipeline:
+    def __init__(self, site: Site, job: EvaluateJob, folder: Path, tree: Path, workflow: Grant, judge: Grant) -> None:
+        self._site = site
+        self._experiment = experiment = site.experiment
+        self._items = site.items(job.split)
+        self._tree = tree
+        self._workflow, self._judge = workflow, judge
+        self._inputs, self._outputs, self._graded = (folder / name for name in ("inputs", "outputs", "graded"))
+        for each in (self._inputs, self._outputs, self._graded):
+            each.mkdir()
+        self._running = asyncio.Semaphore(concurrency_of(experiment.run, experiment))
+        self._grading = asyncio.Semaphore(concurrency_of(experiment.grade, experiment))
+        writable = [self._outputs] if experiment.run.output_files else []
+        self._candidate = self._channel(experiment.run, tree, self._inputs, workflow, writable)
+        self._grader = self._channel(experiment.grade, site.grader_tree, self._graded, judge)
+
+    async def run(self, places: Sequence[int], take: Callable[[Trace], None]) -> None:
+        queue = iter(places)
+
+        async def work() -> None:
+            for place in queue:
+                trace = await self._trace(place)
+                raise_fault(self._workflow, self._judge)  # A refused call says nothing about the candidate.
+                take(trace)
+
+        lanes = sum(concurrency_of(side, self._experiment) for side in (self._experiment.run, self._experiment.grade))
+        await together(*(work() for _ in range(min(lanes, len(places)))))
+
+    async def aclose(self) -> None:
+        await asyncio.gather(self._candidate.close(), self._grader.close())
+
+    async def _trace(self, place: int) -> Trace:
+        answer, files = await self._produce(place)
+        # A call that names no item is charged to the next one to finish, so that none goes uncounted.
+        calls = self._workflow.calls(str(place)) + self._workflow.calls(None)
+        error = answer.error and self._site.scrub(answer.error, self._tree)
+        metrics, feedback = _measure(answer, calls), ""
+        if error is None:
+            try:
+                metrics, feedback = read_grade(
+                    await self._grade(place, answer, files), metrics, self._experiment.objective
+                )
+            except ValueError as problem:
+                error = f"its output could not be graded: {problem}"
+        judged = self._judge.calls(str(place)) + self._judge.calls(None)
+        return Trace(
+            item=place,
+            output=answer.output,
+            metrics=metrics,
+            feedback=feedback,
+            error=error,
+            log=self._site.scrub(answer.log, self._tree),
+            calls=tuple(asdict(call) | {"judge": call in judged} for call in calls + judged),
+            files=files,
+        )
+
+    async def _produce(self, place: int) -> tuple[Answer, Hash | None]:
+        async with self._running:
+            inputs = self._fields(self._items[place], self._inputs / str(place), with_labels=False)
+            if not self._experiment.run.output_files:
+                return await self._candidate.ask({"id": str(place), "item": inputs}), None
+            outputs = self._outputs / str(place)
+            try:
+                outputs.mkdir()
+            except OSError as error:
+                return Answer(error=f"it spoilt its output folder: {error.strerror}"), None
+            outputs.chmod(0o777)  # A container runs as another user.
+            answer = await self._candidate.ask({"id": str(place), "item": inputs | {"output_dir": str(outputs)}})
+        try:
+            return answer, await asyncio.to_thread(store_output, self._site.store.blobs, outputs)
+        except (TrialError, OSError, RecursionError) as error:
+            return Answer(error=f"its output files were refused: {error}", seconds=answer.seconds), None
+
+    async def _grade(self, place: int, answer: Answer, files: Hash | None) -> Any:
+        async with self._grading:
+            output = await self._execute(place, answer.output, files) if self._experiment.execute else answer.output
+            item = self._fields(self._items[place], self._graded / str(place), with_labels=True, outputs=files)
+            try:
+                grade = await self._grader.ask({"id": str(place), "item": item, "output": output})
+            except StartError as error:
+                raise TrialError(f"the grader could not start: {self._scrub_grader(str(error))}") from None
+        if grade.error:
+            # The last line only: the frames above it quote the grader's source, which editors may not see.
+            raise ValueError(self._scrub_grader(grade.error).splitlines()[-1])
+        return grade.output
+
+    async def _execute(self, place: int, output: Any, files: Hash | None) -> Any:
+        """Runs an output that is itself a program, in a third sandbox that has no labels, grader or gateway."""
+        assert self._experiment.execute
+        with scratch(self._site.cache) as folder:
+            tree = await self._site.check_out(self._site.start.seed, folder)
+            (folder / "inputs").mkdir()
+            item = self._fields(self._items[place], folder / "inputs", with_labels=False, outputs=files)
+            channel = self._channel(self._experiment.execute, tree, folder / "inputs", None, [tree])
+            try:
+                answer = await channel.ask({"id": str(place), "item": item, "output": output})
+            finally:
+                await channel.close()
+            if answer.error:
+                raise ValueError(self._site.scrub(answer.error, tree))
+            return answer.output
+
+    def _fields(self, item: Item, folder: Path, *, with_labels: bool, outputs: Hash | None = None) -> dict[str, Any]:
+        """The item as a sandbox gets it, with its files laid out under `folder`."""
+        blobs, data = self._site.store.blobs, self._experiment.data
+        fields = {k: v for k, v in item.fields.items() if with_labels or not data or k not in data.labels}
+        for number, (name, manifests) in enumerate(item.files.items()):
+            if name in fields:
+                paths = [str(restore_folder(blobs, m, folder / f"{number}-{n}")) for n, m in enumerate(manifests)]
+                fields[name] = paths if isinstance(fields[name], list) else paths[0]
+        return fields | ({"output_dir": str(restore_folder(blobs, outputs, folder))} if outputs else {})
+
+    def _channel(
+        self, program: Program, tree: Path, files: Path, grant: Grant | None, writable: Sequence[Path] = ()
+    ) -> Channel:
+        judge = self._experiment.models.of("judge")
+        env = program.env | ({"UPSLOPE_JUDGE_MODEL": judge.model} if judge and grant is self._judge else {})
+        launch = self._site.launch(
+            argv_of(program, concurrency_of(program, self._experiment)),
+            tree,
+            readable=[SERVE_FUNCTION, files],
+            writable=writable,
+            env=env,
+            grant=grant,
+        )
+        return Channel(self._site.sandbox, launch, program, grant.waited_seconds if grant else lambda _: 0)
+
+    def _scrub_grader(self, text: str) -> str:
+        return self._site.scrub(text, self._site.grader_tree)
+
+
+def _measure(answer: Answer, calls: Sequence[Call]) -> dict[str, float]:
+    """A call that was answered from the record counts as if it had been made."""
+    return {
+        "seconds": answer.seconds + sum(call.seconds for call in calls if call.reused),
+        "tokens": sum(call.input_tokens + call.output_tokens for call in calls),
+        "usd": sum(call.usd for call in calls),
+    }

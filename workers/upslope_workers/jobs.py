@@ -1,0 +1,53 @@
+"""The two jobs that do all the work, and the seam through which they are run."""
+
+from typing import Protocol
+
+from upslope_evidence.base import Section
+from upslope_evidence.experiment import Split
+from upslope_evidence.records import Hash, Revision
+
+
+class Allowance(Section):
+    """`usd` and `tokens` are ceilings on the whole run's spend. The trial's own limits are None in the verdict."""
+
+    usd: float
+    tokens: int
+    trial_tokens: int | None = None
+    trial_seconds: float | None = None
+
+
+class EditJob(Section):
+    """From a parent and a brief, or a user's patch, to a checked commit. A commit in `known` is not checked again."""
+
+    run: str
+    trial: str
+    allowance: Allowance
+    parent: Revision
+    parent_trial: str
+    brief: Hash | None
+    patch: Hash | None
+    file: str | None
+    known: tuple[str, ...]
+
+
+class EvaluateJob(Section):
+    """Scores a commit on some items. Calls are fresh for each commit, split and repeat."""
+
+    run: str
+    trial: str
+    allowance: Allowance
+    revision: Revision
+    split: Split
+    items: tuple[int, ...]
+    repeat: int
+
+
+Job = EditJob | EvaluateJob
+
+
+class Dispatcher(Protocol):
+    async def run(self, job: Job) -> float:
+        """Returns the seconds worked, once the job's events are in the store. Work recorded earlier is not done again.
+
+        Raises TrialError, BudgetError, AccountError or OutageError. Cancelling the call ends the job.
+        """

@@ -1,0 +1,1 @@
+"""Snapshots, work trees and the files that travel with a run."""

@@ -1,0 +1,80 @@
+"""Files and folders that travel by content hash: mounts, and the files of items and outputs.
+
+A manifest maps each file's path, starting with the name of the file or folder itself, to its blob.
+"""
+
+import hashlib
+import os
+import stat
+from pathlib import Path
+
+from upslope_evidence.blobs import Blobs
+from upslope_evidence.errors import InputError, TrialError
+from upslope_evidence.records import Hash, StoredMount
+
+MAX_OUTPUT_BYTES = 100_000_000
+MAX_OUTPUT_FILES = 10_000
+SAMPLED_BYTES = 65_536
+
+
+def files_under(path: Path) -> list[Path]:
+    return [path] if path.is_file() else sorted(file for file in path.rglob("*") if file.is_file())
+
+
+def store_folder(blobs: Blobs, path: Path, name: str) -> Hash:
+    entries = {str(name / file.relative_to(path)): blobs.put(file.read_bytes()) for file in files_under(path)}
+    return blobs.put_json({"name": name, "files": entries})
+
+
+def store_output(blobs: Blobs, folder: Path) -> Hash:
+    """The candidate is still running and owns `folder`, so only regular files are read and no link is followed."""
+    entries: dict[str, Hash] = {}
+    room = MAX_OUTPUT_BYTES
+    for parent, _, names, descriptor in os.fwalk(folder):
+        for name in sorted(names):
+            try:
+                opened = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor)
+            except OSError:
+                continue
+            if not stat.S_ISREG(os.fstat(opened).st_mode):
+                os.close(opened)
+                continue
+            with os.fdopen(opened, "rb") as file:
+                content = file.read(room + 1)
+            room -= len(content)
+            if room < 0 or len(entries) == MAX_OUTPUT_FILES:
+                raise TrialError(f"its output passes {MAX_OUTPUT_BYTES // 10**6} MB or {MAX_OUTPUT_FILES} files")
+            entries[str("output" / Path(parent, name).relative_to(folder))] = blobs.put(content)
+    return blobs.put_json({"name": "output", "files": entries})
+
+
+def restore_folder(blobs: Blobs, manifest: Hash, parent: Path) -> Path:
+    listing = blobs.get_json(manifest)
+    for name, digest in listing["files"].items():
+        (parent / name).parent.mkdir(parents=True, exist_ok=True)
+        (parent / name).write_bytes(blobs.get(digest))
+    root: Path = parent / listing["name"]
+    if not listing["files"]:
+        root.mkdir(parents=True)
+    return root
+
+
+def fingerprint(path: Path) -> str:
+    """Names, sizes and both ends of each file: enough to tell another corpus, without reading a large one whole."""
+    digest = hashlib.sha256()
+    for file in files_under(path):
+        size = file.stat().st_size
+        with file.open("rb") as opened:
+            digest.update(f"{file.relative_to(path)!a} {size}".encode() + opened.read(SAMPLED_BYTES))
+            opened.seek(max(0, size - SAMPLED_BYTES))
+            digest.update(opened.read())
+    return digest.hexdigest()
+
+
+def open_mount(blobs: Blobs, name: str, mount: StoredMount, folder: Path) -> Path:
+    if mount.manifest:
+        return restore_folder(blobs, mount.manifest, folder / name)
+    assert mount.path
+    if not mount.path.exists() or fingerprint(mount.path) != mount.fingerprint:
+        raise InputError(f"Mount {name} at {mount.path} is missing or has changed since the run began. Put it back.")
+    return mount.path
