@@ -170,6 +170,14 @@ async def test_a_virtual_environment_in_the_repository_works_without_showing_it(
     assert await printed(code, Environment(python=venv), project, kind=kind, hidden=[repository]) == "refused"
 
 
+@on_host
+async def test_an_interpreter_other_than_upslopes_own(project, kind):
+    system = Path("/usr/bin/python3")
+    if not system.exists():
+        pytest.skip("the system has no Python of its own")
+    assert await printed("import sys; print(sys.prefix)", Environment(python=system), project, kind=kind) == "/usr"
+
+
 def test_python_is_on_the_path_whatever_the_interpreter_is_called(tmp_path):
     (tmp_path / "python3.99").symlink_to(Path(sys.executable).resolve())
     path = Interpreter(tmp_path / "python3.99", ()).search_path(tmp_path / "shims")

@@ -1,9 +1,11 @@
 """Which kind of sandbox is chosen, and the folders that sandboxes work in."""
 
-import asyncio
-import gc
+import functools
+import inspect
 import os
+import socket
 import stat
+import sys
 
 import pytest
 
@@ -71,14 +73,13 @@ async def test_settings_that_would_be_ignored_are_refused(choose, environment, c
     assert refusal.value.key == key
 
 
-# The Docker SDK leaves its socket open when it cannot connect.
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
-async def test_an_image_needs_an_engine(choose, tmp_path, monkeypatch):
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent")
-    with pytest.raises(InputError, match="No Docker engine answers"):
-        await choose(Environment(image="any"))
-    await asyncio.sleep(0)
-    gc.collect()
+async def test_an_image_needs_an_engine(choose, monkeypatch):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{not_listening.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        with pytest.raises(InputError, match="No Docker engine answers"):
+            await choose(Environment(image="any"))
 
 
 async def test_a_variable_cannot_add_options_to_bubblewrap(choose, tmp_path):
@@ -95,15 +96,18 @@ def test_scratch_is_private_and_spares_folders_in_use(tmp_path):
     assert not first.exists()
 
 
-def test_scratch_removes_closed_and_deep_folders_and_follows_no_link(tmp_path, monkeypatch):
+def test_scratch_removes_closed_and_deep_folders_and_follows_no_link(tmp_path, monkeypatch, request):
+    # Deeper than Python may recurse and than a path may be long, without making thousands of folders.
+    request.addfinalizer(functools.partial(sys.setrecursionlimit, sys.getrecursionlimit()))
+    sys.setrecursionlimit(len(inspect.stack(0)) + 100)
     outside = tmp_path / "outside"
     outside.mkdir(mode=0o500)
     with scratch(tmp_path) as folder, monkeypatch.context() as patch:
         (folder / "link").symlink_to(outside)
         patch.chdir(folder)
-        for _ in range(1100):
-            os.mkdir("deeper")  # noqa: PTH102
-            os.chdir("deeper")
-        (folder / "deeper").chmod(0)
+        for _ in range(150):
+            os.mkdir("d" * 50)  # noqa: PTH102
+            os.chdir("d" * 50)
+        (folder / ("d" * 50)).chmod(0)
     assert list((tmp_path / "scratch").iterdir()) == []
     assert stat.S_IMODE(outside.stat().st_mode) == 0o500

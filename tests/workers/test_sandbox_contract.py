@@ -371,9 +371,10 @@ async def test_process_pools_work(rig):
     [
         ("gcc", "echo 'int main(){return 7;}' >a.c && gcc a.c && ./a.out; echo $?"),
         ("node", "node -e 'console.log(3 + 4)'"),
+        ("git", "git init -q -b 7 . && git branch --show-current"),
         ("tar", "echo 7 >a && tar cf t a && rm a && tar xf t && cp -p a b && sed -i s/8/9/ b && awk 1 b"),
     ],
-    ids=["gcc", "node", "tar"],
+    ids=["gcc", "node", "git", "tar"],
 )
 async def test_the_systems_programs_work(rig, tool, script):
     script = f"command -v {tool} >/dev/null || {{ echo absent; exit; }}; {script}"

@@ -6,6 +6,7 @@ import secrets
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -78,9 +79,10 @@ class Docker:
             options = self._options(launch, files, limits)
             container = await asyncio.to_thread(lambda: client.containers.create(self.image, name=name, **options))
             streams = await stack.enter_async_context(_attached(container))
+            out_of_memory = await stack.enter_async_context(_killed_at_oom(client, container))
             await asyncio.to_thread(container.start)
             root = await asyncio.to_thread(_host_pid, container)
-        process = Running(streams, _outcome(container, limits, root))
+        process = Running(streams, _outcome(container, limits, root, out_of_memory))
         stack.push_async_callback(_end, container, process)
         return process
 
@@ -194,6 +196,25 @@ def _pump_out(connection: socket.socket, stdout: IO[bytes], stderr: IO[bytes]) -
             pipe.flush()
 
 
+@asynccontextmanager
+async def _killed_at_oom(client: docker.DockerClient, container: Container) -> AsyncIterator[threading.Event]:
+    """Out of memory, the kernel kills just one process, and the others may wait for it for ever."""
+    events = await asyncio.to_thread(client.events, filters={"container": str(container.id), "event": "oom"})
+    happened = threading.Event()
+
+    def listen() -> None:
+        for _ in events:
+            happened.set()
+            _kill(container)
+
+    listening = in_thread(listen)
+    try:
+        yield happened
+    finally:
+        events.close()
+        await listening
+
+
 def _host_pid(container: Container) -> int | None:
     """None if it has ended, or if we are in a container ourselves, where that number means something else."""
     container.reload()
@@ -201,12 +222,14 @@ def _host_pid(container: Container) -> int | None:
     return pid if str(container.id).encode() in read_proc(f"{pid}/cgroup") else None
 
 
-async def _outcome(container: Container, limits: Limits, root: int | None) -> Exit:
+async def _outcome(container: Container, limits: Limits, root: int | None, out_of_memory: threading.Event) -> Exit:
     with _engine_errors():
         ended = in_thread(lambda: int(container.wait()["StatusCode"]))
         result = await supervise(ended, limits, root, lambda: in_thread(lambda: _kill(container)))
         await asyncio.to_thread(container.reload)
-    return Exit(result.status, limits.memory_words) if container.attrs["State"]["OOMKilled"] else result
+    if out_of_memory.is_set() or container.attrs["State"]["OOMKilled"]:
+        return Exit(result.status, limits.memory_words)
+    return result
 
 
 async def _end(container: Container, process: Running) -> None:

@@ -26,6 +26,7 @@ from upslope_workers.scratch import scratch
 _OLDEST_VERSION, _FIRST_SCOPED_VERSION = 4, 6
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 _MACHINE_FACTS = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat")
+_NEVER_LISTED = ("/usr", "/usr/lib", "/usr/local", "/usr/share")
 _RIGHTS = {Access.READ: kernel.READ, Access.WRITE: kernel.WRITE}
 # As a package of its own, so that the warden imports nothing else of Upslope.
 _WARDEN = f"import sys; sys.path.append({str(layout.PROGRAMS.parent)!r}); from programs.warden import main; main()"
@@ -91,7 +92,9 @@ def _allow_except(ruleset: int, path: str, rights: int, exceptions: list[str]) -
     if not (below := [exception for exception in exceptions if exception.startswith(path + "/")]):
         kernel.allow(ruleset, path, rights)
         return
-    kernel.allow(ruleset, path, kernel.LIST)
+    # Imports need to list the folder, but that right also shows the names in the hidden folders below it.
+    if path not in _NEVER_LISTED:
+        kernel.allow(ruleset, path, kernel.LIST)
     with os.scandir(path) as entries:
         for entry in entries:
             _allow_except(ruleset, entry.path, rights, below)

@@ -134,7 +134,7 @@ async def spawn(
         )
     except OSError as error:
         raise OutageError(f"The sandbox cannot start: {error}") from error
-    assert keeper.stdin and keeper.stdout and keeper.stderr  # noqa: PT018
+    assert keeper.stdin and keeper.stdout and keeper.stderr
     ended = in_thread(lambda: _wait(keeper.pid))
     process = None
     try:

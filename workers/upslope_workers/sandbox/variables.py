@@ -26,6 +26,8 @@ def variables(launch: Launch, *, home: Path, search_path: str, port: int) -> dic
         "HOME": str(home),
         "TMPDIR": str(home),
         "LANG": "C.UTF-8",
+        # git gives up if the system's settings exist and cannot be read.
+        "GIT_CONFIG_NOSYSTEM": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONHASHSEED": "0",
         "PYTHONNOUSERSITE": "1",

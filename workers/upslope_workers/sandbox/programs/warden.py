@@ -7,6 +7,7 @@ import os
 import resource
 import select
 import sys
+import warnings  # noqa: F401 - os.execvpe imports it, by when this interpreter's files may be out of reach
 
 from . import bridge, kernel
 from .calls import Judge
