@@ -3,6 +3,7 @@ name: support-bot                      # starts the run's id; default: the repos
 goal: Answer each customer's question correctly, citing the manual.  # required
 repo: .
 scope: ["pipeline/**", "prompts/*.md"] # required; gitignore syntax
+exclude: [notebooks/]                  # default: none; files that no sandbox or model sees
 
 data:                                  # without it, repeats of one evaluation are the samples
   train: data/train.jsonl

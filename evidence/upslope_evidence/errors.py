@@ -28,6 +28,10 @@ class AccountError(UpslopeError):
 class BudgetError(UpslopeError):
     """The run's budget cannot pay for the next call."""
 
+    @property
+    def unit(self) -> str:
+        return "tokens" if "budget.tokens" in str(self) else "usd"
+
 
 class TrialError(UpslopeError):
     """The trial itself is at fault: it broke, or passed one of its own limits. The run goes on."""

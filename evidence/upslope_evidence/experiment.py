@@ -155,6 +155,7 @@ class Experiment(Section):
     goal: Annotated[str, Field(min_length=1)]
     repo: Path = Path()
     scope: Annotated[Names, Field(min_length=1)]
+    exclude: Names = ()
     data: Data | None = None
     run: Workflow
     execute: Program | None = None

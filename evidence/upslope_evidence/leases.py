@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -62,28 +63,36 @@ class Leases:
     @asynccontextmanager
     async def keep(self, lease: Lease, seconds: float = LEASE_SECONDS) -> AsyncIterator[None]:
         """Renews the lease during the block and releases it after. If it is lost, the block ends in LeaseLostError."""
-        owner = asyncio.current_task()
+        owner, loop = asyncio.current_task(), asyncio.get_running_loop()
         assert owner is not None
+        over, lost = threading.Event(), threading.Event()
 
-        async def beat() -> None:
-            while True:
-                await asyncio.sleep(seconds / 4)
+        def interrupt() -> None:
+            if not over.is_set():
+                lost.set()
+                owner.cancel()
+
+        def beat() -> None:
+            """On a thread of its own, so that neither a busy loop nor a full pool makes a live holder look dead."""
+            while not over.wait(seconds / 5):
                 with suppress(OutageError):
-                    if not await asyncio.to_thread(self.renew, lease, seconds):
-                        owner.cancel()
+                    if not self.renew(lease, seconds):
+                        loop.call_soon_threadsafe(interrupt)
                         return
 
-        heart = asyncio.create_task(beat())
+        heart = threading.Thread(target=beat, name=f"lease {lease.name}", daemon=True)
+        heart.start()
         try:
             yield
         except asyncio.CancelledError:
-            if heart.done() and not heart.cancelled() and owner.uncancel() == 0:
+            if lost.is_set() and owner.uncancel() == 0:
                 raise _lost(lease) from None
             raise
         finally:
-            heart.cancel()
+            over.set()
+            await asyncio.to_thread(heart.join)
             with suppress(OutageError):  # It expires by itself.
-                self.release(lease)
+                await asyncio.to_thread(self.release, lease)
 
     def _row(self, connection: sa.Connection, name: str) -> sa.Row[*tuple[Any, ...]] | None:
         current = (leases.c.expires_at > self._database.now).label("current")

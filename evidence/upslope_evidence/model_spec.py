@@ -71,12 +71,12 @@ class ModelSpec(Section):
 
     @property
     def uses_tools(self) -> bool:
-        return self.provider != "local" if self.tools is None else self.tools
+        return self.provider != "local" and self.context_limit > 8_192 if self.tools is None else self.tools
 
     @property
     def is_small(self) -> bool:
-        """A small model gets short prompts."""
-        return self.context_limit <= 8_192
+        """A small model gets short prompts, about one function at a time."""
+        return self.context_limit <= 8_192 and not self.uses_tools
 
     @property
     def context_limit(self) -> int:

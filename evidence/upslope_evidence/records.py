@@ -1,5 +1,6 @@
 """The values that events and blobs are made of. A `Hash` names a blob."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -65,7 +66,9 @@ class Hypothesis(Section):
     failure_mode: str = ""
     design: str = ""
     parent: str = SEED
+    items: tuple[str, ...] = ()
     file: str | None = None
+    function: str | None = None
 
 
 class Flag(Section):
@@ -90,6 +93,24 @@ class Cost(Section):
     usd: float = 0
     tokens: float = 0
     seconds: float = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(**{unit: amount + getattr(other, unit) for unit, amount in self})
+
+    def __sub__(self, other: "Cost") -> "Cost":
+        return self + other * -1
+
+    def __mul__(self, times: float) -> "Cost":
+        return Cost(**{unit: amount * times for unit, amount in self})
+
+    @staticmethod
+    def most(costs: Iterable["Cost"]) -> "Cost":
+        every = [Cost(), *costs]
+        return Cost(**{unit: max(getattr(cost, unit) for cost in every) for unit in Cost.model_fields})
+
+    def is_covered(self) -> bool:
+        """For what is left of a budget: whether neither dollars nor tokens are overdrawn."""
+        return self.usd >= 0 and self.tokens >= 0
 
 
 class Analysis(Section):

@@ -38,10 +38,7 @@ class Scores:
             column = results.metrics.setdefault(name, np.full(len(results.done), np.nan))
             column[list(event.items)] = np.array(values, dtype=float)
         self._paid[event.trial] += (event.paid.usd, event.paid.tokens, len(event.items))
-        most = self.headroom[event.trial]
-        self.headroom[event.trial] = Cost(
-            usd=max(most.usd, event.headroom.usd), tokens=max(most.tokens, event.headroom.tokens)
-        )
+        self.headroom[event.trial] = Cost.most([self.headroom[event.trial], event.headroom])
 
     def missing(self, trial: str, split: Split, repeat: int) -> list[int]:
         return np.flatnonzero(~self._pass(trial, split, repeat).done).tolist()

@@ -115,8 +115,8 @@ def _check_models(experiment: Experiment, *, searching: bool) -> None:
     needs = {"proposer": True, "editor": experiment.editor_kind != "command"}
     if searching and (roles := [r for r, needed in needs.items() if needed and r not in experiment.search_models]):
         raise InputError(
-            f"No model is named for the {roles[0]}. Add models: {{default: anthropic:NAME}} (or openai:, vllm:, local:), "
-            "or put one of the overlays anthropic, openai or local after the experiment's file.",
+            f"No model is named for the {roles[0]}. Add models: {{default: PROVIDER:NAME}}, "
+            "or put one of the overlays anthropic, openai, vllm or local after the experiment's file.",
             key="models",
         )
     check_access(models_needed(experiment, searching=searching), experiment.services)

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, overload
 
 from upslope_evidence.errors import UpslopeError
 from upslope_evidence.model_spec import ModelSpec
@@ -16,7 +16,6 @@ from upslope_workers.watch import raise_fault
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
-T = TypeVar("T")
 GATEWAY = "http://gateway"
 
 
@@ -50,7 +49,13 @@ class Conversation:
         self._seed = f"{site.experiment.search.seed}/{name}"
         self._history: list[Any] = []
 
-    async def ask(self, question: Question, output: type[T] | Any) -> T:
+    @overload
+    async def ask(self, question: Question, output: type[str]) -> str: ...
+
+    @overload
+    async def ask(self, question: Question, output: object) -> Any: ...
+
+    async def ask(self, question: Question, output: Any) -> Any:
         """`output` is the reply's type, or a function that ends the turn. Raises ReplyError or the grant's fault."""
         import pydantic_ai as ai
 
@@ -59,7 +64,7 @@ class Conversation:
             output = ai.NativeOutput(output, template=False)
         tools = [ai.Tool(tool, sequential=True) for tool in question.tools]
         async with _model(self._site, self._spec, self._grant) as model:
-            agent = ai.Agent(model, output_type=output, instructions=self._instructions, tools=tools, retries=2)
+            agent = ai.Agent(model, output_type=output, instructions=self._instructions or None, tools=tools, retries=2)
             try:
                 result = await agent.run(
                     question.prompt,
@@ -75,8 +80,7 @@ class Conversation:
                     ) from error
                 raise ReplyError(f"{self._spec.name} gave no usable reply: {clip(str(error), 400)}") from error
         self._history = result.all_messages()
-        reply: T = result.output
-        return reply
+        return result.output
 
     def _settings(self, question: Question) -> Any:
         settings: dict[str, Any] = {

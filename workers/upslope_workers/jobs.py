@@ -27,6 +27,7 @@ class EditJob(Section):
     brief: Hash | None
     patch: Hash | None
     file: str | None
+    function: str | None
     known: tuple[str, ...]
 
 

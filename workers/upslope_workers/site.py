@@ -104,8 +104,11 @@ async def open_site(
             for name, mount in start.mounts.items()
         }
         hidden = [*start.private, settings.home, settings.cache, *store.database.files]
+        project = folder / "seed"  # An image is built from it, so it must not hold the grader.
+        if experiment.environment.requirements or experiment.environment.pyproject or experiment.environment.dockerfile:
+            await asyncio.to_thread(repository.check_out, start.seed, project, folder / "seed.index")
         sandbox = await open_sandbox(
-            experiment.sandbox, experiment.environment, project=folder / "grader", hidden=hidden, cache=settings.cache
+            experiment.sandbox, experiment.environment, project=project, hidden=hidden, cache=settings.cache
         )
         yield Site(
             run=run,

@@ -3,6 +3,7 @@ goal: >-
   library. A document holds a function's id, name and source code, without docstring or comments. Return the ids of the 10
   best documents, with the described function as near the top as possible. The score is NDCG@10.
 scope: ["pipeline/**"]
+exclude: [patches/, README.md, prepare.py, "*.yaml"] # The example patches would give the search its ideas.
 data:
   train: data/train.jsonl
   dev: data/dev.jsonl

@@ -33,7 +33,8 @@ def freeze(experiment: Experiment, patches: Sequence[Path], blobs: Blobs, settin
     splits = read_splits(experiment, blobs)
     data = _data_paths(experiment, [row for rows in splits.values() for row in rows])
     keys = [AnswerKeys(splits.get(split, []), experiment.data.labels) for split in SPLITS[1:] if experiment.data]
-    paths, origin = survey(repo)
+    (listed, origin), excluded = survey(repo), Scope(experiment.exclude)
+    paths = [path for path in listed if path not in excluded]
     grader = grader_files(experiment, paths)
     mounts = experiment.data.mounts if experiment.data else {}
     private = [*data, *(repo / path for path in grader)]
@@ -50,7 +51,7 @@ def freeze(experiment: Experiment, patches: Sequence[Path], blobs: Blobs, settin
     with scratch(settings.cache) as folder:
         repository = Repository(folder / "git", blobs)
         seed = repository.snapshot(repo, public)
-        left_out = set(paths) - set(public) - grader
+        left_out = set(listed) - set(public) - grader
         return RunStarted(
             experiment=_portable(experiment, public + sorted(grader), private),
             seed=seed,
@@ -129,7 +130,7 @@ def _freeze_mount(name: str, mount: Mount, private: list[Path], keys: list[Answe
 
 
 def _portable(experiment: Experiment, snapshot: Sequence[str], private: Sequence[Path]) -> Experiment:
-    """Environment files are read from the snapshot, and an editor's program is made visible to its sandbox."""
+    """Environment files are read from the snapshot, and an editor's program and script are shown to its sandbox."""
     files = {}
     for name in ("requirements", "pyproject", "dockerfile"):
         if path := getattr(experiment.environment, name):
@@ -138,7 +139,7 @@ def _portable(experiment: Experiment, snapshot: Sequence[str], private: Sequence
                 message = f"{path} is missing, ignored by git or outside {experiment.repo}. Put it in the repository."
                 raise InputError(message, key=f"environment.{name}")
     words = words_of(experiment.editor.command or "")
-    named = [Path(word) for word in words if word.startswith("/") and Path(word).is_file()]
+    named = [Path(word) for word in words[:2] if word.startswith("/") and Path(word).is_file()]
     if words and "/" not in words[0] and not words[0].startswith("python") and (program := shutil.which(words[0])):
         named.append(Path(program))
     mounts = tuple(dict.fromkeys([*experiment.editor.mounts, *named]))

@@ -2,17 +2,21 @@
 
 import itertools
 import random
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from upslope_evidence.journal import Journal
 from upslope_evidence.model_spec import ModelSpec
-from upslope_evidence.records import Trace
+from upslope_evidence.records import Analysis, Hypothesis, Trace
 from upslope_evidence.state import Trial
+from upslope_workers.conversation import Conversation
+from upslope_workers.editors.python_source import definitions
 from upslope_workers.evaluation.describe import describe
+from upslope_workers.gateway import Grant
 from upslope_workers.site import Site
 from upslope_workers.text import clip, render
 from upslope_workers.workspace.folders import files_under
@@ -34,10 +38,13 @@ class Room:
     def of(model: ModelSpec | None) -> "Room":
         if model and model.is_small:
             return Room(
-                code_characters=model.context_limit * 3 // 4, traces=2, trace_characters=240, trials=6, analyses=0
+                code_characters=model.context_limit * 3 // 4, traces=2, trace_characters=160, trials=6, analyses=0
             )
         code_characters = min(30_000, model.context_limit * 3 // 4) if model else 30_000
-        return Room(code_characters, traces=8, trace_characters=code_characters // 50, trials=20, analyses=6)
+        return Room(code_characters, traces=12, trace_characters=code_characters // 50, trials=20, analyses=6)
+
+    def third(self) -> "Room":
+        return replace(self, code_characters=self.code_characters // 3)
 
 
 class Context:
@@ -74,12 +81,23 @@ class Context:
         sizes, left = self.site.repository.sizes(trial.revision), room.code_characters
         files: dict[str, str | None] = dict.fromkeys(self.editable(trial) if paths is None else paths)
         for path in files:
-            if sizes[path] <= left and b"\0" not in (content := self.site.repository.read(trial.revision, path)):
+            if sizes.get(path, left + 1) <= left and b"\0" not in (
+                content := self.site.repository.read(trial.revision, path)
+            ):
                 files[path], left = (
                     content.decode(errors="replace").replace("\r\n", "\n").rstrip("\n"),
                     left - sizes[path],
                 )
         return files
+
+    def text_of(self, trial: Trial, hypothesis: Hypothesis, room: Room) -> str:
+        """The function or file that a hypothesis is about."""
+        assert hypothesis.file
+        text = self.code(trial, room, [hypothesis.file]).get(hypothesis.file) or ""
+        return definitions(text).get(hypothesis.function, text) if hypothesis.function else text
+
+    def conversation(self, model: ModelSpec, grant: Grant, name: str) -> Conversation:
+        return Conversation(self.site, model, grant, "" if model.is_small else self.prompt("role", model), name)
 
     def other_files(self, trial: Trial) -> list[str]:
         assert trial.revision
@@ -100,14 +118,32 @@ class Context:
         shown = {trial.id for trial in ended[-room.trials :] + self.state.frontiers[-room.trials // 2 :]}
         return [trial for trial in ended if trial.id in shown]
 
-    def lessons(self, room: Room, before: int) -> list[tuple[Trial, Any]]:
-        found = [(t, analysis) for t in self.history(room) if (analysis := t.analysis_before(before))]
+    def cited(self, hypothesis: Hypothesis) -> list[Trial]:
+        """The other trials that its design names."""
+        named = dict.fromkeys(re.findall(r"\bt\d+\b", hypothesis.design))
+        found = (self.state.trials.get(name) for name in named if name != hypothesis.parent)
+        return [trial for trial in found if trial and trial.end][:2]
+
+    def relevant(self, hypothesis: Hypothesis) -> list[Trial]:
+        """What its editor should know of: its parent, the trials that it cites, and the latest failures."""
+        failed = [trial for trial in self.state.candidates if trial.status == "failed"][-2:]
+        names = {hypothesis.parent, *(trial.id for trial in self.cited(hypothesis) + failed)}
+        return [trial for trial in self.state.candidates if trial.id in names]
+
+    def examples(self, hypothesis: Hypothesis, room: Room) -> list[str]:
+        """The parent's traces of the items that it names."""
+        items = self.journal.items("train")
+        traces = [trace for trace in self.traces(hypothesis.parent) if items[trace.item].id in hypothesis.items]
+        return [describe(self.site, trace, room.trace_characters, with_calls=True) for trace in traces]
+
+    def lessons(self, trials: Sequence[Trial], room: Room, before: int) -> list[tuple[Trial, Analysis]]:
+        found = [(t, analysis) for t in trials if (analysis := t.analysis_before(before))]
         return found[-room.analyses :] if room.analyses else []
 
     def sample(self, trial: Trial, room: Room, salt: str) -> list[str]:
         """Mostly the worst items, others each time, with a good one or two for contrast."""
         traces = self.by_merit(trial.id, salt)
-        good = room.traces // 4
+        good = room.traces // 6
         pool = traces[: max(room.traces, len(traces) // 4)]
         worst = self._random(salt).sample(pool, min(len(pool), room.traces - good))
         best = [trace for trace in traces[::-1][:good] if trace not in worst]

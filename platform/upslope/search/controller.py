@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from upslope.search.analyst import analyse
 from upslope.search.context import Context
-from upslope.search.forecast import forecast
+from upslope.search.forecast import forecast, our_cost
 from upslope.search.gate import contenders
 from upslope.search.proposer import propose
 from upslope.search.purse import Purse
@@ -22,6 +22,7 @@ from upslope_workers.site import Site
 from upslope_workers.watch import cancel, together
 
 MOST_EMPTY_ROUNDS = 2
+LINGER_SHARE = 0.1
 
 
 class Controller:
@@ -57,7 +58,7 @@ class Controller:
                 await asyncio.wait_for(self._run_round(), self._purse.search_seconds())
             ending = reached
         except BudgetError as error:
-            ending = "budget", str(error)
+            ending = "budget", f"The search has spent what budget.{error.unit} allows."
         except TimeoutError:
             ending = "budget", "The time budget is used up."
         except BaseException:
@@ -76,6 +77,13 @@ class Controller:
         for error in filter(None, short_of_money):
             raise error
         self._close_round()
+        await self._linger_for_analyses()
+
+    async def _linger_for_analyses(self) -> None:
+        """They are worth most to the very next proposer, so they get a small share of a round's time to reach it."""
+        proposer = self._state.experiment.search_models.get("proposer")
+        if self._analyses and proposer and not proposer.is_small:
+            await asyncio.wait(self._analyses, timeout=LINGER_SHARE * self._state.seconds / len(self._state.rounds))
 
     def _open_round(self) -> Round:
         """It refines after a win, and explores at first and after a stall."""
@@ -93,6 +101,7 @@ class Controller:
                 ev.TrialStarted(trial=f"t{n}", hypothesis=Hypothesis(title=name), patch=p) for n, (name, p) in patches
             ]
         wanted = min(state.experiment.search.dispatch, state.experiment.budget.trials - begun)
+        wanted = int(max(1, min(wanted, self._affordable()))) if begun else wanted
         if not round_.proposal:
             self._journal.append(await propose(context, round_, self._purse.for_search()))
         if not round_.ranking:
@@ -104,7 +113,7 @@ class Controller:
 
     def _brief(self, trial: str, hypothesis: Hypothesis) -> ev.TrialStarted:
         experiment, parent = self._state.experiment, self._state.trials[hypothesis.parent]
-        model = None if experiment.editor_kind == "command" else experiment.models.of("editor")
+        model = experiment.models.of("editor") if experiment.editor_kind == "rewrite" else None
         brief = self._context.prompt("brief", model, trial=trial, hypothesis=hypothesis, parent=parent)
         return ev.TrialStarted(trial=trial, hypothesis=hypothesis, brief=self._journal.store.blobs.put(brief.encode()))
 
@@ -118,7 +127,6 @@ class Controller:
         return None
 
     def _close_round(self, cut_short: str | None = None) -> None:
-        """Promotes the trial that gains most on dev, of those whose verdict the budget can still pay for."""
         state = self._state
         if not state.rounds or state.rounds[-1].closed:
             return
@@ -127,8 +135,7 @@ class Controller:
         unfinished = (trial.id for trial in trials if trial.status == "running")
         dropped = [ev.TrialEnded(trial=name, status="dropped", reason=reason, cut_short=True) for name in unfinished]
         better = contenders(self._journal, trials, state.frontier)
-        promoted = next((trial.id for trial in better if self._purse.can_test([state.seed, trial])), None)
-        self._journal.append(*dropped, ev.RoundClosed(promoted=promoted))
+        self._journal.append(*dropped, ev.RoundClosed(promoted=better[0].id if better else None))
 
     def _reason_to_end(self) -> tuple[ev.Ending, str] | None:
         state = self._state
@@ -136,15 +143,24 @@ class Controller:
             return "finished", "The verdict was asked for."
         if not state.rounds or not state.rounds[-1].closed:
             return None
+        cut_short = [bool(trial.end and trial.end.cut_short) for trial in state.rounds[-1].trials]
+        if any(cut_short) and (all(cut_short) or state.start.patches):
+            return "budget", "What was left of the budget could not see every trial through."
         if state.start.patches:
             return "finished", "Every patch was tried."
         if len(state.candidates) >= state.experiment.budget.trials:
             return "finished", "Every trial that budget.trials allows was run."
         if self._empty_rounds >= MOST_EMPTY_ROUNDS:
             return self._give_up_on_proposer()
+        if self._affordable() < 1:
+            return "budget", "What is left of the budget cannot pay for another trial."
         if self._purse.search_seconds() < state.seconds / len(state.rounds) / 3:
             return "budget", "Too little of the time budget is left for another round."
         return None
+
+    def _affordable(self) -> float:
+        left = self._purse.trials_left(our_cost(self._journal))
+        return min(left["usd"], left["tokens"])
 
     def _give_up_on_proposer(self) -> tuple[ev.Ending, str]:
         proposal, model = self._state.rounds[-1].proposal, self._state.experiment.search_models["proposer"]

@@ -42,9 +42,11 @@ async def drive(journal: Journal, settings: Settings) -> None:
         try:
             end = await _until_stopped(journal, settings) or end
         except BudgetError as error:
-            advice = f"Continue with a larger one: upslope resume {journal.run} --set budget.KEY=VALUE"
+            advice = f"Continue with: upslope resume {journal.run} --set budget.{error.unit}=MORE"
             end = ev.RunEnded(status="budget", reason=f"{error} {advice}")
-            raise InputError(f"The budget cannot even pay for scoring the seed. {end.reason}", key="budget") from None
+            raise InputError(
+                f"The budget cannot even pay for scoring the seed. {end.reason}", key=f"budget.{error.unit}"
+            ) from None
         except Exception as error:
             end = ev.RunEnded(status="failed", reason=str(error) if isinstance(error, UpslopeError) else repr(error))
             raise

@@ -1,68 +1,58 @@
 """Asking for a round's hypotheses."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field, create_model
 
 from upslope.search.context import Context
 from upslope.search.evidence_tools import EvidenceTools
+from upslope.search.small_proposer import propose_one_by_one
 from upslope_evidence.events import HypothesesProposed
 from upslope_evidence.model_spec import ModelSpec
-from upslope_evidence.records import Hypothesis
-from upslope_evidence.state import Round, Trial
-from upslope_workers.conversation import Conversation, Question, ReplyError
+from upslope_evidence.records import SEED, Hypothesis
+from upslope_evidence.state import Round
+from upslope_workers.conversation import Question, ReplyError
+from upslope_workers.gateway import Grant
 from upslope_workers.jobs import Allowance
 from upslope_workers.text import clip
 
 TURNS = 8
 MOST_PARENTS = 5
 FIELD_CHARACTERS = {"title": 120, "mechanism": 600, "failure_mode": 600, "design": 2000}
-SAMPLING = {"temperature": 0.9, "min_p": 0.05}
 
 
 async def propose(context: Context, round_: Round, allowance: Allowance) -> HypothesesProposed:
-    state, site = context.state, context.site
-    model, wanted = state.experiment.search_models["proposer"], state.experiment.search.hypotheses
-    parents = _parents(context, model)
-    files = context.editable(state.frontier) if state.experiment.editor_kind == "rewrite" else []
-    prompt = context.prompt(
-        "propose", model, round=round_, parents=parents, files=files, tools=model.uses_tools, turns=TURNS
-    )
-    tools = EvidenceTools(context).all() if model.uses_tools else []
-    async with site.grant("proposer", str(round_.number), allowance, [model]) as grant:
-        conversation = Conversation(site, model, grant, context.prompt("role", model), f"propose {round_.number}")
-        try:
-            question = Question(prompt, tools, TURNS + 2 if tools else 2, sampling=SAMPLING)
-            reply: Any = await conversation.ask(question, _reply_type(model, wanted, parents, files))
-        except ReplyError as error:
-            return HypothesesProposed(hypotheses=(), error=str(error))
-    defaults = {"parent": state.frontier.id, "file": files[0] if files else None}
-    return HypothesesProposed(
-        hypotheses=tuple(_tidy(defaults | each.model_dump()) for each in reply.hypotheses[:wanted])
-    )
+    model = context.state.experiment.search_models["proposer"]
+    async with context.site.grant("proposer", str(round_.number), allowance, [model]) as grant:
+        return await (propose_one_by_one if model.is_small else _propose_all)(context, round_, model, grant)
 
 
-def _parents(context: Context, model: ModelSpec) -> list[Trial]:
-    """A small model cannot weigh one parent against another, so it builds on the frontier."""
+async def _propose_all(context: Context, round_: Round, model: ModelSpec, grant: Grant) -> HypothesesProposed:
     state = context.state
-    best = [trial for trial in state.ranked() if trial is not state.frontier][: MOST_PARENTS - 2]
-    return list(
-        {trial.id: trial for trial in [state.frontier, *([] if model.is_small else [*best, state.seed])]}.values()
-    )
+    parents = list(dict.fromkeys([*(trial.id for trial in state.ranked()[: MOST_PARENTS - 1]), SEED]))
+    files = context.editable(state.frontier) if state.experiment.editor_kind == "rewrite" else []
+    tools = EvidenceTools(context).all() if model.uses_tools else []
+    prompt = context.prompt("propose", model, round=round_, parents=parents, files=files, tools=tools, turns=TURNS)
+    conversation = context.conversation(model, grant, f"propose {round_.number}")
+    try:
+        reply = await conversation.ask(Question(prompt, tools, TURNS + 2 if tools else 2), _reply_type(parents, files))
+    except ReplyError as error:
+        return HypothesesProposed(hypotheses=(), error=str(error))
+    defaults = {"parent": state.frontier.id, "file": files[0] if files else None}
+    proposed = reply.hypotheses[: state.experiment.search.hypotheses]
+    return HypothesesProposed(hypotheses=tuple(_tidy(defaults | each.model_dump()) for each in proposed))
 
 
-def _reply_type(model: ModelSpec, wanted: int, parents: list[Trial], files: list[str]) -> Any:
+def _reply_type(parents: list[str], files: list[str]) -> Any:
     """A choice is an enum, and is left out when there is only one."""
-    text = Annotated[str, Field(min_length=1, max_length=120 if model.is_small else None)]
-    fields: dict[str, Any] = dict.fromkeys(FIELD_CHARACTERS, text)
-    for name, options in (("parent", [trial.id for trial in parents]), ("file", files)):
+    fields: dict[str, Any] = dict.fromkeys(FIELD_CHARACTERS, str) | {"items": (list[str], [])}
+    for name, options in (("parent", parents), ("file", files)):
         if len(options) > 1:
             fields[name] = Literal[tuple(options)]
-    count = Field(min_length=wanted, max_length=wanted) if model.is_small else Field(min_length=1)
     each: Any = create_model("Hypothesis", **fields)
-    return create_model("Hypotheses", hypotheses=(list[each], count))
+    return create_model("Hypotheses", hypotheses=(list[each], Field(min_length=1)))
 
 
 def _tidy(fields: dict[str, Any]) -> Hypothesis:
     texts = {name: clip(fields[name].strip(), most) for name, most in FIELD_CHARACTERS.items()}
-    return Hypothesis(**fields | texts | {"title": " ".join(texts["title"].split())})
+    return Hypothesis(**fields | texts | {"title": " ".join(texts["title"].split()), "items": fields["items"][:3]})

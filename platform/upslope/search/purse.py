@@ -1,9 +1,13 @@
 """What the search may still spend, once the verdict's share has been set aside."""
 
+import asyncio
 import math
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
+from upslope_evidence.errors import BudgetError
+from upslope_evidence.experiment import SPLITS
 from upslope_evidence.journal import Journal
 from upslope_evidence.records import Cost
 from upslope_evidence.state import Trial
@@ -13,10 +17,16 @@ from upslope_workers.jobs import Allowance
 MARGIN = 1.3
 
 
+class TooDearError(BudgetError):
+    """This trial costs more than is left. A cheaper one may not."""
+
+
 class Purse:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._state = journal.state
+        self._admitted: dict[str, Trial] = {}
+        self._turn = asyncio.Condition()
 
     def for_search(self, trial: Trial | None = None, uncounted_seconds: float = 0) -> Allowance:
         budget, aside = self._state.experiment.budget, self.set_aside()
@@ -31,39 +41,66 @@ class Purse:
         budget = self._state.experiment.budget
         return Allowance(usd=budget.usd, tokens=budget.tokens)
 
-    def set_aside(self) -> Cost:
-        """Enough for the seed and the dearest of the trials that could still rank first."""
-        if self._state.seed.status == "running":
-            return Cost()
-        open_round = self._state.rounds[-1].trials if self._state.rounds and not self._state.rounds[-1].closed else []
-        hopefuls = [self._state.frontier, *(trial for trial in open_round if "dev" in trial.scores)]
-        costs = [self.verdict_cost([self._state.seed, trial]) for trial in hopefuls]
-        return Cost(**{unit: max(getattr(cost, unit) for cost in costs) for unit in Cost.model_fields})
+    @asynccontextmanager
+    async def admit(self, trial: Trial) -> AsyncIterator[None]:
+        """Waits until the budget can see this trial through to a verdict, beside those already admitted.
 
-    def verdict_cost(self, trials: Iterable[Trial]) -> Cost:
+        Without this, trials would share the last of the money, and none would finish. Raises TooDearError.
+        """
+        async with self._turn:
+            while not self._left_for(*self._admitted.values(), trial).is_covered():
+                if not self._admitted:
+                    raise TooDearError("What is left of the budget cannot pay for its scores and its verdict.")
+                await self._turn.wait()
+            self._admitted[trial.id] = trial
+        try:
+            yield
+        finally:
+            del self._admitted[trial.id]
+            async with self._turn:
+                self._turn.notify_all()
+
+    def set_aside(self, *more: Trial) -> Cost:
+        """Enough for the seed and the dearest of the trials that could still rank first."""
+        state = self._state
+        if state.seed.status == "running":
+            return Cost()
+        open_round = state.rounds[-1].trials if state.rounds and not state.rounds[-1].closed else []
+        hopefuls = [state.frontier, *self._admitted.values(), *more, *(t for t in open_round if "dev" in t.scores)]
+        return Cost.most(self.verdict_cost([state.seed] if t is state.seed else [state.seed, t]) for t in hopefuls)
+
+    def verdict_cost(self, trials: Sequence[Trial]) -> Cost:
         """The last call needs room for its worst case, whatever it then costs."""
         test, scores = self._state.start.splits.get("test"), self._journal.scores
         if test is None:
             return Cost()
-        items = MARGIN * test.size * self._state.experiment.repeats_per_item
-        costs = [(scores.cost_per_item(trial.id), scores.headroom[trial.id]) for trial in trials]
-        return Cost(
-            **{
-                unit: sum(items * getattr(each, unit) for each, _ in costs)
-                + max(getattr(room, unit) for _, room in costs)
-                for unit in Cost.model_fields
-            }
-        )
+        each = sum((scores.cost_per_item(trial.id) for trial in trials), Cost())
+        headroom = Cost.most(scores.headroom[trial.id] for trial in trials)
+        return each * (MARGIN * test.size * self._state.experiment.repeats_per_item) + headroom
+
+    def trial_cost(self, ours: Cost) -> Cost:
+        """Of one more trial like the frontier, if our own calls for it cost `ours`."""
+        state, splits = self._state, self._state.start.splits
+        items = (splits["train"].size + splits["dev"].size) * state.experiment.repeats_per_item
+        return self._journal.scores.cost_per_item(state.frontier.id) * items + ours
+
+    def trials_left(self, ours: Cost) -> dict[str, float]:
+        """How many such trials what is left of each unit of the budget pays for."""
+        state, headroom = self._state, self._journal.scores.headroom[self._state.frontier.id]
+        room = self.left() - self.verdict_cost([state.seed, state.frontier]) - headroom
+        return {unit: getattr(room, unit) / cost if cost else math.inf for unit, cost in self.trial_cost(ours)}
 
     def left(self) -> Cost:
         budget, spend = self._state.experiment.budget, self._journal.store.ledger.spend(self._state.run)
         seconds = budget.minutes * 60 - self._state.seconds_at(datetime.now(UTC))
         return Cost(usd=budget.usd - spend.usd, tokens=budget.tokens - spend.tokens, seconds=seconds)
 
-    def can_test(self, trials: Iterable[Trial]) -> bool:
-        """Whether the money left would pay for these trials' test scores, if they cost no more than measured."""
-        cost, left = self.verdict_cost(trials), self.left()
-        return cost.usd / MARGIN <= left.usd and cost.tokens / MARGIN <= left.tokens
-
     def search_seconds(self) -> float:
         return self.left().seconds - self.set_aside().seconds
+
+    def _left_for(self, *trials: Trial) -> Cost:
+        scores, left = self._journal.scores, self.left() - self.set_aside(*trials)
+        for trial in trials:
+            passes = [(split, repeat) for split in SPLITS[:2] for repeat in self._state.repeats(split)]
+            left -= scores.cost_per_item(trial.id) * sum(len(scores.missing(trial.id, *each)) for each in passes)
+        return left - Cost.most(scores.headroom[trial.id] for trial in trials)

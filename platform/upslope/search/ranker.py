@@ -8,7 +8,7 @@ from upslope.search.context import Context
 from upslope_evidence.errors import BudgetError
 from upslope_evidence.events import HypothesesRanked
 from upslope_evidence.state import Round
-from upslope_workers.conversation import Conversation, Question, ReplyError
+from upslope_workers.conversation import Question, ReplyError
 from upslope_workers.jobs import Allowance
 
 MAX_TOKENS = 4096
@@ -25,7 +25,7 @@ async def rank(context: Context, round_: Round, wanted: int, allowance: Allowanc
     reply_type = create_model("Ranking", order=(list[name], Field(min_length=wanted, max_length=len(hypotheses))))
     prompt = context.prompt("rank", model, round=round_, hypotheses=hypotheses, wanted=wanted)
     async with context.site.grant("ranker", str(round_.number), allowance, [model]) as grant:
-        conversation = Conversation(context.site, model, grant, context.prompt("role", model), f"rank {round_.number}")
+        conversation = context.conversation(model, grant, f"rank {round_.number}")
         try:
             reply: Any = await conversation.ask(Question(prompt, max_tokens=MAX_TOKENS), reply_type)
         except (ReplyError, BudgetError) as error:

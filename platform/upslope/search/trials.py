@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from upslope.search.gate import passes
-from upslope.search.purse import Purse
+from upslope.search.purse import Purse, TooDearError
 from upslope_evidence.errors import InputError, OutageError, TrialError
 from upslope_evidence.events import TrialEnded
 from upslope_evidence.experiment import Split
@@ -16,6 +16,7 @@ from upslope_workers.jobs import Allowance, Dispatcher, EditJob, EvaluateJob, Jo
 # The gateway has already been patient for minutes by the time a job reports an outage.
 OUTAGE_PAUSES_SECONDS = (1, 15, 60)
 KNOWN_COMMITS = 200
+PROBE_ITEMS = 4
 CANARY_REPEAT = 1_000_000
 
 
@@ -47,12 +48,16 @@ class Trials:
             await self._edit(trial)
             if (first := self._state.first_with_commit[trial.commit or ""]) != trial.id:
                 return self._journal.append(TrialEnded(trial=trial.id, status="dropped", reason=f"it repeats {first}"))
-            await self._score(trial, split)
-            if not self._state.experiment.search.race or passes(self._journal, trial, self._state.frontier, "train"):
-                split = "dev"
-                await self._score(trial, split)
+            probe_seconds = await self._probe_cost(trial)
+            async with self._purse.admit(trial):
+                await self._score(trial, split, probe_seconds)
+                if not self._state.experiment.search.race or passes(self._journal, trial, self._state.frontier, split):
+                    split = "dev"
+                    await self._score(trial, split)
             unmet = sorted({rule for scored in trial.splits.values() for rule in scored.unmet})
             end = TrialEnded(trial=trial.id, status="scored", reason=f"it misses {', '.join(unmet)}" if unmet else None)
+        except TooDearError as error:
+            end = TrialEnded(trial=trial.id, status="dropped", reason=str(error), cut_short=True)
         except TrialError as error:
             reason, detail = (str(error), None) if split == "train" else ("it failed on the dev split", str(error))
             end = TrialEnded(trial=trial.id, status="failed", reason=reason, detail=detail)
@@ -88,6 +93,7 @@ class Trials:
                 brief=trial.start.brief,
                 patch=self._journal.store.blobs.put(b"") if is_seed else trial.start.patch,
                 file=trial.hypothesis.file,
+                function=trial.hypothesis.function,
                 known=() if is_seed else tuple(self._state.first_with_commit)[-KNOWN_COMMITS:],
             )
             await self._dispatch(job)
@@ -95,31 +101,41 @@ class Trials:
         if trial.edit.problem:
             raise TrialError(trial.edit.problem)
 
-    async def _score(self, trial: Trial, split: Split) -> None:
+    async def _score(self, trial: Trial, split: Split, seconds: float = 0) -> None:
         if split in trial.splits:
             return
-        seconds = 0.0
         for repeat in self._state.repeats(split):
             missing = self._journal.scores.missing(trial.id, split, repeat)
             # Without data each sample gets a fresh process, so that none can profit from the one before.
             for items in [missing] if self._state.experiment.data else [[item] for item in missing]:
-                try:
-                    seconds += await self.evaluate(trial, split, items, repeat, self._purse.for_search(trial, seconds))
-                except OutageError as outage:
-                    await self._blame(trial, outage)
+                seconds += await self._evaluate_or_blame(trial, split, items, repeat, seconds)
         total = self._journal.scores.total(trial.id, split, seconds)
         if total.failed_items == self._state.start.splits[split].size * len(self._state.repeats(split)):
             raise TrialError(f"it failed on every item: {self._journal.traces(trial.id, split)[0].error}")
         self._journal.append(total)
 
-    async def _blame(self, trial: Trial, outage: OutageError) -> None:
-        """An outage that only this trial meets is its own doing, and must not stop the run. Always raises."""
-        if trial.id == SEED or not self._journal.scores.cost_per_item(SEED).tokens:
-            raise outage
-        await self.evaluate(
-            self._state.seed, "train", [0], CANARY_REPEAT + self._state.number, self._purse.for_search()
-        )
-        raise TrialError("its calls kept failing, while the seed's succeed") from outage
+    async def _probe_cost(self, trial: Trial) -> float:
+        """Scores a few items first where calls are made, to learn what the rest will cost."""
+        experiment, scores = self._state.experiment, self._journal.scores
+        if not (experiment.models.workflow or experiment.services or scores.cost_per_item(SEED).tokens):
+            return 0
+        first = [
+            item for item in scores.missing(trial.id, "train", 0) if item < (PROBE_ITEMS if experiment.data else 1)
+        ]
+        return await self._evaluate_or_blame(trial, "train", first, 0, 0)
+
+    async def _evaluate_or_blame(
+        self, trial: Trial, split: Split, items: Sequence[int], repeat: int, seconds_so_far: float
+    ) -> float:
+        """An outage that only this trial meets is its own doing, and must not stop the run."""
+        try:
+            return await self.evaluate(trial, split, items, repeat, self._purse.for_search(trial, seconds_so_far))
+        except OutageError as outage:
+            if trial.id == SEED or not self._journal.scores.cost_per_item(SEED).tokens:
+                raise
+            fresh = CANARY_REPEAT + self._state.number
+            await self.evaluate(self._state.seed, "train", [0], fresh, self._purse.for_search())
+            raise TrialError("its calls kept failing, while the seed's succeed") from outage
 
     async def _dispatch(self, job: Job) -> float:
         for pause_seconds in OUTAGE_PAUSES_SECONDS:

@@ -25,8 +25,8 @@ def choose_finalists(journal: Journal, purse: Purse, ending: Ending, reason: str
     finalists = state.frontiers[1:][-1:]
     runners_up = [t for t in contenders(journal, state.candidates, state.seed) if t is not state.frontier]
     for trial in runners_up[: state.experiment.search.finalists - 1] if finalists else []:
-        cost, left = purse.verdict_cost([state.seed, *finalists, trial]), purse.left()
-        if cost.usd <= left.usd and cost.tokens <= left.tokens and cost.seconds <= left.seconds:
+        left = purse.left() - purse.verdict_cost([state.seed, *finalists, trial])
+        if left.is_covered() and left.seconds >= 0:
             finalists.append(trial)
     return FinalistsChosen(
         trials=tuple(trial.id for trial in finalists),

@@ -1,10 +1,12 @@
 """The editor for capable models: an agent with tools. The tools' docstrings are what the model reads about them."""
 
 import functools
+import math
 from collections.abc import Awaitable, Callable
 
 from upslope_evidence.errors import TrialError
 from upslope_evidence.model_spec import ModelSpec
+from upslope_evidence.records import Trace
 from upslope_workers.conversation import Conversation, OutOfTurnsError, Question
 from upslope_workers.editors import files
 from upslope_workers.editors.base import Bench
@@ -14,7 +16,8 @@ from upslope_workers.text import clip, render
 RESULT_CHARACTERS = 12_000
 READ_LINES = 400
 COMMAND_SECONDS = 120
-MOST_ITEMS = 10
+MOST_ITEMS = 30
+SHOWN_ITEMS = 5
 REPAIR_TURNS = 8
 
 
@@ -35,8 +38,8 @@ class AgentEditor:
             _reporting(tool) for tool in (self.read, self.search, self.edit_file, self.write, self.run, self.try_items)
         ]
         try:
-            return await self._conversation.ask(
-                Question(prompt, tools, turns), [ToolOutput(finish, name="finish"), str]
+            return str(
+                await self._conversation.ask(Question(prompt, tools, turns), [ToolOutput(finish, name="finish"), str])
             )
         except OutOfTurnsError:
             return f"The editor used all of its {turns} turns."  # What it has written is paid for, and may be good.
@@ -67,22 +70,29 @@ class AgentEditor:
         return f"{output}\n[The command {problem}.]" if problem else output or "[No output.]"
 
     async def try_items(self, ids: list[str]) -> str:
-        """Runs and grades the code as it now stands on up to 10 train items. With no ids, it picks five."""
+        """Runs and grades the code as it now stands on up to 30 train items, or on a fixed 30 if given no ids."""
         site, before = self._bench.site, self._bench.parent_traces()
         places = {item.id: place for place, item in enumerate(site.items("train"))}
         if unknown := [name for name in ids if name not in places]:
             return f"There are no train items {unknown}."
         try:
-            traces = await self._bench.try_items(sorted({places[n] for n in ids[:MOST_ITEMS] or list(places)[:5]}))
+            traces = await self._bench.try_items(sorted({places[name] for name in (ids or list(places))[:MOST_ITEMS]}))
         except TrialError as error:
             return f"It could not run: {error}"
-        metric = site.experiment.objective.metric
-        share = RESULT_CHARACTERS // (6 * len(traces))
-        return "\n\n".join(
-            f"{describe(site, trace, share, with_calls=True)}\n"
-            f"before your change: {before[trace.item].metrics.get(metric, 'failed')}"
-            for trace in traces
+        objective = site.experiment.objective
+
+        def merit(trace: Trace) -> float:
+            return -math.inf if trace.error is not None else objective.sign * trace.metrics[objective.metric]
+
+        better = sum(merit(trace) > merit(before[trace.item]) for trace in traces)
+        worse = [trace for trace in traces if merit(trace) < merit(before[trace.item])]
+        shown = (worse + [trace for trace in traces if trace not in worse])[:SHOWN_ITEMS]
+        details = (
+            f"{describe(site, trace, RESULT_CHARACTERS // (6 * len(shown)), with_calls=True)}\n"
+            f"before your change: {before[trace.item].metrics.get(objective.metric, 'failed')}"
+            for trace in shown
         )
+        return "\n\n".join([f"Of {len(traces)} items, {better} got better and {len(worse)} worse.", *details])
 
     async def _command(self, *argv: str) -> tuple[str | None, str]:
         tree = self._bench.worktree.path

@@ -25,9 +25,11 @@ def read(worktree: Worktree, path: str) -> str:
         raise FileError(f"{path} cannot be read as UTF-8 text: {error}") from None
 
 
-def write(worktree: Worktree, path: str, content: str) -> None:
-    """Replaces a whole file, in the style of the one that was there."""
-    old = read(worktree, path) if _locate(worktree, path).exists() else ""
+def write(worktree: Worktree, path: str, content: str, like: str | None = None) -> None:
+    """Replaces a whole file, in the style of `like` or else of the one that was there."""
+    old = like or (read(worktree, path) if _locate(worktree, path).exists() else "")
+    if content == old:
+        return _save(worktree, path, old)
     if old:
         content = in_style_of(old, content)
         if not old.endswith("\n"):
@@ -36,7 +38,7 @@ def write(worktree: Worktree, path: str, content: str) -> None:
             content += in_style_of(old, "\n")
         if old.startswith("\ufeff"):
             content = "\ufeff" + content.removeprefix("\ufeff")
-    _save(worktree, path, content)
+    return _save(worktree, path, content)
 
 
 def replace(worktree: Worktree, path: str, old: str, new: str) -> str:

@@ -1,4 +1,4 @@
-"""The editor for small models: one reply, with the new file or just its changed functions."""
+"""The editor for models without tools: one reply, with a new file or a new function."""
 
 import re
 
@@ -7,37 +7,57 @@ from upslope_evidence.model_spec import ModelSpec
 from upslope_workers.conversation import Conversation, Question
 from upslope_workers.editors import files
 from upslope_workers.editors.base import Bench
-from upslope_workers.editors.python_merge import merge
+from upslope_workers.editors.python_source import fit
 from upslope_workers.text import clip, render
 
-SAMPLING = {"temperature": 0.7, "min_p": 0.05}
+SAMPLING = {"temperature": 0.7}
+OPENING = r"^[ \t]*(`{3,})[^\n`]*\n"
+CLOSING_FENCE = "\n```\n"
 
 
 class RewriteEditor:
     def __init__(self, bench: Bench, spec: ModelSpec) -> None:
-        self._bench = bench
         self.repairs = bench.site.experiment.editor.repairs
-        self._conversation = Conversation(
-            bench.site, spec, bench.grant, render(__package__, "rewrite"), bench.job.trial
-        )
+        self._bench = bench
+        self._spec = spec
+        self._attempts = 0
+        self._original: str | None = None
+        self._conversation = self._new_conversation()
 
     async def edit(self, problem: str | None = None) -> str:
+        """Every attempt is laid over the parent's file, so that a broken one leaves nothing behind."""
         worktree, path = self._bench.worktree, self._bench.job.file
         assert path
         try:
-            old = files.read(worktree, path)
-            prompt = render(__package__, "repair", problem=problem) if problem else self._bench.brief
-            reply: str = await self._conversation.ask(Question(prompt, sampling=SAMPLING), str)
-            if new := code_in(reply):
-                files.write(worktree, path, merge(old, new) if path.endswith(".py") else new)
+            self._original = files.read(worktree, path) if self._original is None else self._original
+            reply = await (self._rewrite_function(problem) if self._bench.job.function else self._rewrite(problem))
+            code = code_in(reply)
+            if code and path.endswith(".py"):
+                code = fit(self._original, code, may_be_whole=not self._bench.job.function)
+            files.write(worktree, path, code or self._original, like=self._original)
         except files.FileError as error:
             raise TrialError(str(error)) from None
         return clip(reply.partition("```")[0].strip(), 500)
 
+    async def _rewrite(self, problem: str | None) -> str:
+        prompt = render(__package__, "rewrite_repair", problem=problem) if problem else self._bench.brief
+        return await self._conversation.ask(Question(prompt, sampling=SAMPLING), str)
+
+    async def _rewrite_function(self, problem: str | None) -> str:
+        """A small model that is shown its broken code writes it again, so it starts afresh with only the error."""
+        self._attempts += 1
+        brief = self._bench.brief
+        prompt = render(__package__, "function_repair", brief=brief, problem=problem) if problem else brief
+        sampling = SAMPLING | {"stop": [CLOSING_FENCE]}  # What follows the code is slow to write and never used.
+        question = Question(prompt, max_tokens=150 + len(brief) // 3, sampling=sampling)
+        return await self._new_conversation().ask(question, str) + CLOSING_FENCE
+
+    def _new_conversation(self) -> Conversation:
+        bench = self._bench
+        return Conversation(bench.site, self._spec, bench.grant, "", f"{bench.job.trial}/{self._attempts}")
+
 
 def code_in(reply: str) -> str | None:
     """The longest fenced block. One that was cut off before its closing fence does not count."""
-    blocks = re.findall(
-        r"^[ \t]*(`{3,})[^\n`]*\n(.*?)^\1`*[ \t]*$", reply.replace("\r\n", "\n"), re.DOTALL | re.MULTILINE
-    )
+    blocks = re.findall(OPENING + r"(.*?)^\1`*[ \t]*$", reply.replace("\r\n", "\n"), re.DOTALL | re.MULTILINE)
     return max((code for _, code in blocks), key=len, default=None)

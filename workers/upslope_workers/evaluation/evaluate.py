@@ -85,8 +85,8 @@ class _Recorder:
                 tokens=sum(call["input_tokens"] + call["output_tokens"] for call in calls),
             ),
             headroom=Cost(
-                usd=max((call.get("reserved_usd", 0) for call in calls), default=0),
-                tokens=max((call.get("reserved_tokens", 0) for call in calls), default=0),
+                usd=max((call["reserved_usd"] for call in calls), default=0),
+                tokens=max((call["reserved_tokens"] for call in calls), default=0),
             ),
         )
         self._store.append(self._job.run, event, fence=self._fence)

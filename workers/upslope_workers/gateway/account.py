@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import aiohttp
 
 from upslope_evidence.errors import AccountError, TrialError, UpslopeError
-from upslope_evidence.ledger import Recording, Settlement
-from upslope_evidence.ledger_rules import Payer
+from upslope_evidence.ledger import NANODOLLARS_PER_USD, Recording, Settlement
+from upslope_evidence.ledger_rules import Amount, Payer
 from upslope_workers.gateway.clerk import Clerk
 from upslope_workers.gateway.grant import Grant
 from upslope_workers.gateway.orders import Order
@@ -76,9 +76,11 @@ class Account:
         """Records a call that was turned away before it became an order."""
         if self._failed_bytes <= MAX_FAILED_BYTES:
             fields = (model, route, refusal.status, JSON_TYPE, request, refusal.body, 0, 0, 0.0, 0.0)
-            await self.record(item, Recording(uuid.uuid4().hex, self.payer, None, *fields), None)
+            await self.record(item, Recording(uuid.uuid4().hex, self.payer, None, *fields), Amount(), None)
 
-    async def record(self, item: str | None, recording: Recording, settlement: Settlement | None) -> None:
+    async def record(
+        self, item: str | None, recording: Recording, worst: Amount, settlement: Settlement | None
+    ) -> None:
         """A reply that could not be stored is still delivered, since it is paid for. Its call names no blobs."""
         if recording.status >= 300:
             self._failed_bytes += BYTES_PER_RECORD + len(recording.request) + len(recording.response)
@@ -87,12 +89,13 @@ class Account:
         error = await self.shared.clerk.write(settlement, recording)
         if error:
             self.trip(error)
-        self.grant.add(item, call_of(recording, stored=error is None))
+        self.grant.add(item, call_of(recording, worst, stored=error is None))
 
 
-def call_of(recording: Recording, *, stored: bool = True, reused: bool = False) -> Call:
+def call_of(recording: Recording, worst: Amount, *, stored: bool = True, reused: bool = False) -> Call:
     request, response = (
         hashlib.sha256(body).hexdigest() if stored else "" for body in (recording.request, recording.response)
     )
     usage = (recording.input_tokens, recording.output_tokens, recording.usd, recording.seconds)
-    return Call(recording.model, recording.route, recording.status, request, response, *usage, reused)
+    reserved = (worst.nanodollars / NANODOLLARS_PER_USD, worst.tokens)
+    return Call(recording.model, recording.route, recording.status, request, response, *usage, reused, *reserved)

@@ -192,7 +192,7 @@ class Exchange:
 
     def _replay(self, recording: Recording) -> None:
         self._order.learn(recording.input_tokens)
-        self._account.grant.add(self._item, call_of(recording, reused=True))
+        self._account.grant.add(self._item, call_of(recording, self._order.worst.amount, reused=True))
         body = self._visible(recording.content_type, recording.response)
         self.output.put_nowait(Ending(recording.status, recording.content_type, body))
 
@@ -230,7 +230,7 @@ class Exchange:
             usd=self._cost.nanodollars / NANODOLLARS_PER_USD,
             seconds=self._seconds,
         )
-        await self._account.record(self._item, recording, self._settlement)
+        await self._account.record(self._item, recording, self._order.worst.amount, self._settlement)
 
     def _begin_wait(self) -> None:
         if self._wait is None:

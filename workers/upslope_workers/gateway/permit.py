@@ -42,3 +42,5 @@ class Call:
     usd: float
     seconds: float
     reused: bool
+    reserved_usd: float = 0
+    reserved_tokens: int = 0

@@ -1,0 +1,165 @@
+"""Bad input gets one message with the place and the remedy, and nothing is spent."""
+
+import json
+import re
+
+import pytest
+
+import upslope
+from support.project import EXPERIMENT, MAIN, cli, rows, solver
+from support.scripted import ScriptedServer
+from support.team import Team, asker, served
+from upslope.intake.loading import load, read_layers
+from upslope.shipped import shipped
+
+GPT = "models: {default: 'openai:gpt-6-luna'}\n"
+ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
+
+
+def edited(old, new):
+    assert old in EXPERIMENT
+    return EXPERIMENT.replace(old, new) + GPT
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (edited("scope:", "scoep:"), r"yaml:2: Unknown key scoep\. Did you mean scope\?"),
+        (edited("  labels:", "  Label:"), r"yaml:7: Unknown key data\.Label\. Did you mean labels\?"),
+        (EXPERIMENT + "usd: 5\n", r"yaml:10: Unknown key usd\. It belongs under budget"),
+        (EXPERIMENT + "models:\n  workflow:\n  - name: openai:a\n    prise: 1\n", r"yaml:13: .*Did you mean price"),
+        (edited("  labels: [expected]\n", ""), r"yaml:3: data\.labels is missing\. Add labels: \[expected\]"),
+        (
+            edited("[expected]", "[expceted]"),
+            r"yaml:7: .*train\.jsonl:1 has no field 'expceted'\. Did you mean 'expected'",
+        ),
+        (edited("data/dev", "data/deev"), r"yaml:5: Cannot read .*deev\.jsonl: No such file"),
+        (edited("app/**", "src/**"), r"yaml:2: The scope \['src/\*\*'\] matches no file .* which has app, data"),
+        (edited("app/**", "*.py"), r'yaml:2: The scope covers grader\.py.*add "!grader\.py"'),
+        (edited('"app/**"', "app/, data/"), r"yaml:2: The scope covers data/dev\.jsonl"),
+        (edited("grader:score", "grade:score"), r"yaml:9: There is no grade\.py"),
+        (edited("grader:score", "app.main:score"), r"yaml:9: app/main\.py holds both"),
+        (edited("app.main:answer", "app/main.py"), r'yaml:8: .*Write "module:function"'),
+        (edited('{python: "app.main:answer"}', "app.main:answer"), r"yaml:8: run must be a mapping"),
+        (edited("data/test", "data/train"), r"train\.jsonl:1: test item train100 has the same inputs as train item"),
+        (edited("  labels", "  mounts: {all: data}\n  labels"), r"yaml:7: The mount all would show .*train\.jsonl"),
+        (edited("  labels", "  mounts: {docs: docs}\n  labels"), r"yaml:7: There is no .*docs"),
+        (edited("  train", "\ttrain"), r"yaml:4: This is not valid YAML"),
+        (EXPERIMENT + "goal: Again.\n", r"yaml:10: .*duplicate key.*Keep only one"),
+        (EXPERIMENT + "budget: {usd: -1}\n", r"yaml:10: budget\.usd cannot be -1\. It must be greater than 0"),
+        (EXPERIMENT + "budget: {usd: .inf}\n", r"yaml:10: budget\.usd cannot be inf"),
+        (EXPERIMENT + "models: {default: gpt-6-luna}\n", r"yaml:10: .*needs a provider"),
+        (EXPERIMENT + "models:\n  default: openai:gpt-unheard-of\n", r"yaml:11: No price is known"),
+        (EXPERIMENT + "models: {default: 'vllm:qwen'}\n", r"yaml:10: .*base_url"),
+        (EXPERIMENT, r"yaml:1: No model is named for the proposer"),
+        (EXPERIMENT + ALIASES, r"yaml: It has over 20000 values"),
+        ("- a list\n", r"yaml:1: An experiment is a mapping"),
+        ("", r"yaml:1: goal is missing"),
+    ],
+    ids=lambda value: re.sub(r"\W+", "-", value[-24:]),
+)
+def test_a_bad_experiment_is_refused_before_a_run_begins(project, text, message):
+    project.file.write_text(text)
+    with pytest.raises(upslope.InputError, match=message):
+        project.improve()
+    assert upslope.runs() == []
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'{"n": 1, "expected": 2}\n{"n": 2,\n', r"train\.jsonl:2: This is not valid JSON"),
+        (b'{"n": NaN, "expected": 2}\n', r"train\.jsonl:1: This is not valid JSON"),
+        (b'{"n": 1, "expected": 2}\n{"n": 2, "Expected": 4}\n', r"train\.jsonl:2 has no field 'expected'"),
+        (b'\n"text"\n', r"train\.jsonl:2: An item must be a JSON object"),
+        (b'\n{"n": "caf\xe9"}', r"train\.jsonl:2: This is not UTF-8"),
+        (b"n,expected\n1,2\n", r"train\.jsonl:1: .*JSON Lines"),
+        (b"\n", r"yaml:4: .*has no items"),
+        (
+            json.dumps(rows("test")[3] | {"id": "other", "expected": 0}).encode(),
+            r"test\.jsonl:4: .*Keep it in one split",
+        ),
+    ],
+)
+def test_bad_data_is_refused_with_its_line(project, content, message):
+    (project.root / "data/train.jsonl").write_bytes(content)
+    with pytest.raises(upslope.InputError, match=message):
+        project.attempt(solver(4))
+
+
+def test_files_as_people_save_them_give_the_clean_files_result(project):
+    clean = project.attempt(solver(3)).journal.state.start.splits
+    for file in (project.file, project.root / "data/train.jsonl"):
+        file.write_bytes(b"\xef\xbb\xbf\r\n" + file.read_bytes().replace(b"\n", b"\r\n \r\n"))
+    project.write({"data/dev.json": json.dumps(rows("dev")[::-1], indent=2)})
+    saved = project.attempt(solver(3), data={"dev": project.root / "data/dev.json"})
+    assert saved.journal.state.start.splits == clean
+
+
+@pytest.mark.parametrize(
+    ("files", "keys", "message"),
+    [
+        ({MAIN: "import missing_package\n"}, {}, r"(?s)yaml:8: The seed cannot.*missing_package.*environment:"),
+        (
+            {MAIN: "def answer(item):\n    return item['expected']\n"},
+            {},
+            r'(?s)yaml:8: .*"app/main.py", line 2.*KeyError',
+        ),
+        ({"grader.py": "def score(item, output):\n    return 'good'\n"}, {}, r"yaml:9: .*no number for 'score'"),
+        ({"grader.py": "def score(:\n"}, {}, r"(?s)yaml:9: .*grader could not start.*SyntaxError"),
+        ({}, {"checks": [{"command": "false"}]}, r"the check `false` exited with status 1"),
+        ({MAIN: asker()}, {}, r"HTTP Error 4"),
+    ],
+)
+def test_a_seed_that_cannot_run_stops_the_run_before_any_spend(project, files, keys, message):
+    project.write(files)
+    with ScriptedServer(Team([])) as server, pytest.raises(upslope.InputError, match=message):
+        project.improve(models={"default": served(server)}, **keys)
+    assert (server.requests, upslope.open_run("last").status) == ([], "failed")
+
+
+def test_a_missing_or_refused_key_is_reported_at_its_line(project, monkeypatch):
+    project.file.write_text(EXPERIMENT + GPT)
+    with ScriptedServer(Team([]), key="another-dummy-key") as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+        refused = cli("run", project.file, check=False)
+    assert (refused.returncode, server.requests) == (2, [])
+    assert re.fullmatch(r"Error: .*yaml:10: .*OPENAI_API_KEY.*\n", refused.stderr)
+    assert "dummy-openai" not in refused.stderr
+    monkeypatch.delenv("OPENAI_API_KEY")
+    with pytest.raises(upslope.InputError, match=r"yaml:10: .*OPENAI_API_KEY"):
+        project.improve()
+
+
+def test_patches_that_cannot_apply(project):
+    stale = project.patch(solver(4))
+    project.write({MAIN: solver(2)})
+    for patch, message in (
+        (stale, "does not apply"),
+        (project.file.with_suffix(".no"), "missing"),
+        (project.file, "No valid"),
+    ):
+        with pytest.raises(upslope.InputError, match=message):
+            upslope.improve(project.file, patches=[patch])
+    run = upslope.improve(project.file, patches=[stale, project.patch(solver(4))])
+    assert [trial.status for trial in run.trials] == ["failed", "promoted"]
+
+
+def test_later_layers_win_and_paths_start_from_their_own_file(project, tmp_path):
+    overlay = tmp_path / "elsewhere" / "overlay.yaml"
+    overlay.parent.mkdir()
+    overlay.write_text("data: {test: held.jsonl}\nrun: {command: ./go}\nbudget: {usd: 9, trials: 7}\n")
+    settings = ["budget.usd=1e-1", "data.dev=null", "goal=Fix: this", "models.default.concurrency=2"]
+    experiment = load(read_layers([project.root, overlay, "vllm", "anthropic"], settings))
+    assert (experiment.data.train, experiment.data.dev) == (project.root / "data/train.jsonl", None)
+    assert (experiment.repo, experiment.data.test) == (project.root, overlay.parent / "held.jsonl")
+    assert (experiment.run.python, experiment.run.command, experiment.goal) == (None, "./go", "Fix: this")
+    assert (experiment.budget.usd, experiment.budget.trials, experiment.budget.minutes) == (0.1, 7, 120)
+    assert (experiment.models.default.base_url, experiment.models.default.concurrency) == (None, 2)
+    with pytest.raises(upslope.InputError, match=r"^--set budget\.usdd: Unknown key"):
+        load(read_layers([project.file], ["budget.usdd=1"]))
+
+
+@pytest.mark.parametrize("overlay", sorted(shipped("configs").glob("*.yaml")), ids=lambda path: path.name)
+def test_every_shipped_config_is_valid(project, overlay):
+    assert load(read_layers([project.file, overlay], [])).goal

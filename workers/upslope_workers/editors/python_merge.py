@@ -1,2 +1,0 @@
-def merge(old: str, new: str) -> str:
-    return new
