@@ -1,8 +1,11 @@
 import os
+from contextlib import closing
 
 import pytest
 
+from support.fleet import Fleet, PaidRun
 from support.project import Project
+from support.servers import Postgres, Redis, running
 
 MODEL_VARIABLES = ("OPENAI", "ANTHROPIC", "VLLM", "UPSLOPE_HOME", "UPSLOPE_DATABASE", "UPSLOPE_BROKER", "CLAUDE")
 
@@ -23,3 +26,41 @@ def _no_real_models(monkeypatch, tmp_path_factory):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def paid(project):
+    with PaidRun.serving(project) as paid:
+        yield paid
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running(Postgres) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    if request.param == "sqlite":
+        yield f"sqlite:///{tmp_path}/evidence.db"
+    else:
+        with request.getfixturevalue("postgres").database() as url:
+            yield url
+
+
+@pytest.fixture
+def machine(tmp_path):
+    """For Upslope's processes on one machine, with SQLite."""
+    with closing(Fleet(tmp_path / "machine")) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def cluster(postgres, tmp_path, monkeypatch):
+    with running(Redis) as redis, postgres.database() as url:
+        monkeypatch.setenv("UPSLOPE_DATABASE_URL", url)
+        monkeypatch.setenv("UPSLOPE_BROKER_URL", redis.url)
+        with closing(Fleet(tmp_path / "cluster")) as fleet:
+            fleet.redis, fleet.postgres = redis, postgres
+            yield fleet

@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+import time
 import zlib
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,9 +15,17 @@ from upslope_evidence.database import Database
 from upslope_evidence.errors import UpslopeError
 from upslope_evidence.tables import blobs
 
+CACHED_BYTES = 100_000
+CACHE_SECONDS = 7 * 24 * 3600
+
 
 class Blobs:
-    def __init__(self, database: Database) -> None:
+    """With a `cache` folder, large blobs cross the network once. Those unused for a week are dropped from it."""
+
+    def __init__(self, database: Database, cache: Path | None = None) -> None:
+        self._cache = cache
+        if cache:
+            cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._database = database
         self._insert = (sqlite if database.is_sqlite else postgresql).insert(blobs).on_conflict_do_nothing()
 
@@ -30,6 +41,23 @@ class Blobs:
         return digest
 
     def get(self, digest: str) -> bytes:
+        if self._cache is None:
+            return self._fetch(digest)
+        with suppress(OSError):
+            content = (self._cache / digest).read_bytes()
+            if hashlib.sha256(content).hexdigest() == digest:  # A file that was half written is fetched again.
+                (self._cache / digest).touch()
+                return content
+        content = self._fetch(digest)
+        if len(content) >= CACHED_BYTES:
+            with suppress(OSError):
+                for file in self._cache.iterdir():
+                    if file.stat().st_mtime < time.time() - CACHE_SECONDS:
+                        file.unlink()
+                (self._cache / digest).write_bytes(content)
+        return content
+
+    def _fetch(self, digest: str) -> bytes:
         with self._database.read() as connection:
             deflated = connection.scalar(sa.select(blobs.c.deflated).where(blobs.c.hash == digest))
         if deflated is None:

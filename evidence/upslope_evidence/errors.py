@@ -21,6 +21,10 @@ class OutageError(UpslopeError):
     """A service of ours or a vendor's is down. The work is retried and not held against the trial."""
 
 
+class StoreError(OutageError):
+    """The database cannot be reached or written."""
+
+
 class AccountError(UpslopeError):
     """A vendor refuses the account itself (a bad key, no credit). Retrying is futile until a person acts."""
 

@@ -39,6 +39,7 @@ class RunStarted(Event):
     """`grader` is the seed plus the grader's files. `private` lists the host paths that no sandbox may see."""
 
     experiment: Experiment
+    owner: str
     seed: Revision
     grader: Revision
     splits: dict[Split, Dataset]
@@ -56,10 +57,28 @@ class RunResumed(Event):
     finish: bool = False
 
 
-class ControllerReady(Event):
-    """Set-up is over, and the time budget runs from here."""
+class RunSubmitted(Event):
+    """The controller service is to drive the run from here."""
 
+
+class ControllerReady(Event):
+    """Set-up is over, and the time budget runs from here. On a cluster, each job says which sandbox it had."""
+
+    sandbox: str | None
+
+
+class Waiting(Event):
+    """Why no job can start, or None once one can."""
+
+    reason: str | None
+
+
+class JobRan(TrialEvent):
+    """`worker` is None on the controller's own machine."""
+
+    worker: str | None
     sandbox: str
+    gpu_seconds: float
 
 
 class Forecast(Event):

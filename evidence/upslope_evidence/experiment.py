@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from upslope_evidence.base import Section
 from upslope_evidence.model_spec import Models, ModelSpec, Role, Service, VariableName
@@ -19,6 +27,7 @@ class Mount(Section):
 
     path: Path
     in_place: bool = False
+    fingerprint: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")] | None = None
     allow_answers: bool = False
 
     @model_validator(mode="before")
@@ -132,6 +141,23 @@ class SandboxConfig(Section):
     cpus: PositiveFloat | None = None
 
 
+class Resources(Section):
+    """What each of a trial's jobs has to itself. `gpu_memory_gb` is for each GPU."""
+
+    gpus: NonNegativeInt = 0
+    gpu_memory_gb: NonNegativeFloat = 0
+    cpus: NonNegativeFloat = 0
+    memory_gb: NonNegativeFloat = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _memory_implies_a_gpu(cls, value: Any) -> Any:
+        return {"gpus": 1} | value if isinstance(value, dict) and value.get("gpu_memory_gb") else value
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}: {amount:g}" for name, amount in self if amount)
+
+
 class Environment(Section):
     """Where candidate and grader run. With nothing set, that is the interpreter that runs Upslope."""
 
@@ -170,6 +196,12 @@ class Experiment(Section):
     editor: EditorConfig = EditorConfig()
     sandbox: SandboxConfig = SandboxConfig()
     environment: Environment = Environment()
+    resources: Resources = Resources()
+
+    @property
+    def scoring_models(self) -> list[ModelSpec]:
+        """A judge that is only the default may never be called, so it is not among these."""
+        return [*self.models.workflow, *filter(None, [self.models.judge])]
 
     @property
     def repeats_per_item(self) -> int:

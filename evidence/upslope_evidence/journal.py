@@ -13,10 +13,6 @@ from upslope_evidence.state import RunState
 from upslope_evidence.store import Record, Store
 
 
-def controller_lease(run: str) -> str:
-    return f"run {run}"
-
-
 def load_items(store: Store, digest: str) -> list[Item]:
     return [Item.model_validate(item) for item in store.blobs.get_json(digest)]
 

@@ -25,6 +25,7 @@ class Trial:
     end: ev.TrialEnded | None = None
     analysed: ev.TrialAnalysed | None = None
     analysed_at: int = 0
+    gpu_seconds: float = 0
 
     @property
     def hypothesis(self) -> Hypothesis:
@@ -95,6 +96,9 @@ class RunState:
         self.reviews: list[ev.Reviewed] = []
         self.stop_requested = False
         self.finish_requested = False
+        self.is_submitted = False
+        self.waiting: str | None = None
+        self.resumes = 0
         self.reopenings = 0
         self.items_evaluated = 0
         self.seconds = 0.0
@@ -112,6 +116,11 @@ class RunState:
     @property
     def candidates(self) -> list[Trial]:
         return list(self.trials.values())[1:]
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """Changes whenever real work has been recorded."""
+        return self.items_evaluated, len(self.trials)
 
     def ranked(self) -> list[Trial]:
         """The scored trials, best first: the frontier, then by dev score, then those that only have a train score."""
@@ -145,7 +154,11 @@ class RunState:
             case ev.RunResumed():
                 self._resume(event)
             case ev.ControllerReady():
-                self.sandbox, self._clock = event.sandbox, record.at
+                self.sandbox, self._clock = event.sandbox or self.sandbox, record.at
+            case ev.RunSubmitted():
+                self.is_submitted = True
+            case ev.Waiting():
+                self.waiting = event.reason
             case ev.Forecast():
                 self.forecast = event
             case ev.RoundStarted():
@@ -179,6 +192,9 @@ class RunState:
                 self.items_evaluated += event.items_tried
                 if not event.problem:
                     self.first_with_commit.setdefault(event.revision.commit, trial.id)
+            case ev.JobRan():
+                self.sandbox, self.waiting = event.sandbox, None
+                trial.gpu_seconds += event.gpu_seconds
             case ev.ItemsScored():
                 self.items_evaluated += len(event.items)
             case ev.SplitScored():
@@ -197,6 +213,8 @@ class RunState:
     def _resume(self, event: ev.RunResumed) -> None:
         self.experiment, self.finish_requested = event.experiment, event.finish
         self.end, self.verdict, self.stop_requested, self._clock = None, None, False, None
+        self.is_submitted, self.waiting = False, None
+        self.resumes += 1
         if event.reopened:
             self._reopen()
 

@@ -1,20 +1,23 @@
 """The append-only, hash-chained log of events, and the blobs, leases and ledger beside it."""
 
 import hashlib
+import itertools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from upslope_evidence.blobs import Blobs
-from upslope_evidence.database import Database
+from upslope_evidence.database import Database, patiently
 from upslope_evidence.errors import InputError
-from upslope_evidence.events import EVENT_TYPES, Event, RunStarted, TrialEvent
-from upslope_evidence.leases import Lease, Leases
+from upslope_evidence.events import EVENT_TYPES, Event, RunEnded, RunResumed, RunStarted, RunSubmitted, TrialEvent
+from upslope_evidence.leases import LEASE_SECONDS, Lease, Leases
 from upslope_evidence.ledger import Ledger
+from upslope_evidence.settings import Settings
 from upslope_evidence.tables import events
 
 E = TypeVar("E", bound=Event)
@@ -28,6 +31,10 @@ class Record:
     event: Event
 
 
+def controller_lease(run: str) -> str:
+    return f"run {run}"
+
+
 def link(previous: str, row: dict[str, Any]) -> str:
     """A row's hash, which covers the hash of the row before it."""
     fields = [previous, *(row[name] for name in ("run", "number", "at", "type", "version", "trial", "body"))]
@@ -35,16 +42,36 @@ def link(previous: str, row: dict[str, Any]) -> str:
 
 
 class Store:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, lease_seconds: float = LEASE_SECONDS, blob_cache: Path | None = None) -> None:
         self.database = Database(url)
-        self.blobs = Blobs(self.database)
-        self.leases = Leases(self.database)
+        self.blobs = Blobs(self.database, blob_cache)
+        self.leases = Leases(self.database, lease_seconds)
         self.ledger = Ledger(self.database)
+
+    @staticmethod
+    def open(settings: Settings, *, caching: bool = False) -> "Store":
+        try:
+            return Store(settings.database, settings.lease_seconds, settings.cache / "blobs" if caching else None)
+        except OSError as error:
+            raise InputError(
+                f"Cannot use {error.filename}: {error.strerror}. Set UPSLOPE_HOME and UPSLOPE_CACHE."
+            ) from None
+
+    def append_patiently(self, run: str, event: Event, fence: Lease | None) -> None:
+        """Waits out a failing database. An attempt that failed may have gone through, so later ones look first."""
+        attempts = itertools.count()
+
+        def attempt() -> None:
+            trial = event.trial if isinstance(event, TrialEvent) else None
+            if not next(attempts) or event not in self.find(type(event), run, trial)[-1:] or trial is None:
+                self.append(run, event, fence=fence)
+
+        patiently(attempt)
 
     def append(self, run: str, *new: Event, fence: Lease | None = None) -> None:
         """Appends all of the events or none. Raises LeaseLostError if `fence` has passed to another process."""
         newest = sa.select(events.c.number, events.c.hash).where(events.c.run == run)
-        with self.database.write(f"events:{run}", *([fence.name] if fence else [])) as connection:
+        with self.database.write(f"events:{run}") as connection:
             if fence:
                 self.leases.check(fence, connection)
             number, previous = connection.execute(newest.order_by(events.c.number.desc()).limit(1)).first() or (0, "")
@@ -91,6 +118,17 @@ class Store:
         query = sa.select(events.c.run).where(events.c.type == RunStarted.__name__).order_by(events.c.at.desc())
         with self.database.read() as connection:
             return list(connection.scalars(query))
+
+    def submitted(self) -> list[str]:
+        """The runs that have been handed to the controller service, and have not ended or been resumed by hand."""
+        kinds = [kind.__name__ for kind in (RunSubmitted, RunResumed, RunEnded)]
+        handed = sa.func.max(sa.case((events.c.type == kinds[0], events.c.number)))
+        query = sa.select(events.c.run).where(events.c.type.in_(kinds)).group_by(events.c.run)
+        with self.database.read() as connection:
+            return list(connection.scalars(query.having(handed == sa.func.max(events.c.number))))
+
+    def is_driven(self, run: str) -> bool:
+        return self.leases.is_held(controller_lease(run))
 
     def close(self) -> None:
         self.database.close()

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from upslope_evidence.base import Section
 from upslope_evidence.events import Ending, Verdict
 from upslope_evidence.experiment import Split
-from upslope_evidence.journal import Journal, controller_lease
+from upslope_evidence.journal import Journal
 from upslope_evidence.records import Gain
 from upslope_evidence.state import Trial, TrialStatus
 
@@ -28,6 +28,7 @@ class TrialRow(Section):
     title: str
     commit: str | None
     reason: str | None
+    gpu_seconds: float
 
 
 class Spend(Section):
@@ -35,6 +36,7 @@ class Spend(Section):
     tokens: int
     items: int
     seconds: float
+    gpu_seconds: float
 
 
 class Summary(Section):
@@ -53,11 +55,13 @@ class Summary(Section):
 
 
 def status_of(journal: Journal) -> tuple[RunStatus, str | None]:
-    if journal.state.end is None and journal.store.leases.is_held(controller_lease(journal.run)):
-        return "running", None
+    if journal.state.end is None and journal.store.is_driven(journal.run):
+        return "running", journal.state.waiting
     journal.refresh()  # It may have ended just now.
     end = journal.state.end
-    return (end.status, end.reason) if end else ("stopped", "Its controller was killed.")
+    if end is None and journal.state.is_submitted:
+        return "running", "It is waiting for a controller. If none is running, start one: upslope controller"
+    return (end.status, end.reason) if end else ("stopped", "Its controller was killed, or lost the database.")
 
 
 def summarise(journal: Journal) -> Summary:
@@ -72,7 +76,13 @@ def summarise(journal: Journal) -> Summary:
         seed=_scored(state.seed),
         best=_scored(state.best),
         gain=verdict.gains.get(state.best.id) if verdict else None,
-        spend=Spend(usd=spend.usd, tokens=spend.tokens, items=state.items_evaluated, seconds=round(state.seconds, 2)),
+        spend=Spend(
+            usd=spend.usd,
+            tokens=spend.tokens,
+            items=state.items_evaluated,
+            seconds=round(state.seconds, 2),
+            gpu_seconds=round(sum(t.gpu_seconds for t in state.trials.values()), 2),
+        ),
         trials=[row_of(trial) for trial in state.candidates],
         sandbox=state.sandbox,
         uncommitted=list(state.start.origin.uncommitted),
@@ -91,6 +101,7 @@ def row_of(trial: Trial) -> TrialRow:
         title=trial.hypothesis.title,
         commit=trial.commit,
         reason=trial.reason,
+        gpu_seconds=round(trial.gpu_seconds, 2),
     )
 
 

@@ -1,6 +1,19 @@
 """The tables. Events and blobs are append-only, which triggers in the database enforce; the rest are ordinary."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+)
 
 metadata = MetaData()
 
@@ -32,5 +45,34 @@ leases = Table(
     Column("name", String, primary_key=True),
     Column("holder", String, nullable=False),
     Column("token", BigInteger, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+# At most one job for each trial. `state` goes from waiting through sent and running to done.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("run", String, primary_key=True),
+    Column("trial", String, primary_key=True),
+    Column("ticket", String, nullable=False, unique=True),
+    Column("owner", String, nullable=False),
+    Column("body", Text, nullable=False),
+    Column("needs", JSON, nullable=False),
+    Column("state", String, nullable=False),
+    Column("cancelled", Boolean, nullable=False),
+    Column("worker", String),
+    Column("gpus", JSON, nullable=False),
+    Column("deaths", Integer, nullable=False),
+    Column("refusals", JSON, nullable=False),
+    Column("outcome", JSON),
+    Column("posted_at", Double, nullable=False),
+    Column("sent_at", Double),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("body", Text, nullable=False),
     Column("expires_at", Double, nullable=False),
 )

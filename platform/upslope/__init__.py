@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from upslope_evidence.errors import InputError, UpslopeError
 
 if TYPE_CHECKING:
-    from upslope.launch import improve, resume
+    from upslope.launch import improve, resume, submit
     from upslope.run import Run, open_run, runs
 
-__all__ = ["InputError", "Run", "UpslopeError", "improve", "open_run", "resume", "runs"]
-_HOMES = {"improve": "launch", "resume": "launch", "Run": "run", "open_run": "run", "runs": "run"}
+__all__ = ["InputError", "Run", "UpslopeError", "improve", "open_run", "resume", "runs", "submit"]
+_HOMES = {"improve": "launch", "resume": "launch", "submit": "launch", "Run": "run", "open_run": "run", "runs": "run"}
 
 
 def __getattr__(name: str) -> Any:

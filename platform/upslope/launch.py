@@ -16,18 +16,18 @@ from upslope.intake.freeze import freeze
 from upslope.intake.layers import Layers, Place
 from upslope.intake.loading import Source, load, read_layers
 from upslope.run import Run, open_run
-from upslope.search.driver import drive, models_needed
+from upslope.search.driver import drive, models_called_here
 from upslope_evidence.errors import InputError
-from upslope_evidence.events import RunResumed
+from upslope_evidence.events import RunResumed, RunSubmitted
 from upslope_evidence.experiment import Experiment
-from upslope_evidence.journal import Journal, controller_lease
+from upslope_evidence.journal import Journal
 from upslope_evidence.settings import Settings
-from upslope_evidence.store import Record, Store
+from upslope_evidence.store import Record, Store, controller_lease
 from upslope_workers.gateway import check_access
 
 Listener = Callable[[Record], None]
 # Changing anything else would make the scores so far incomparable with those to come.
-RESUMABLE_KEYS = ("budget", "search", "editor", "models", "services", "sandbox")
+RESUMABLE_KEYS = ("budget", "search", "editor", "models", "services", "sandbox", "resources")
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,15 @@ class Launch:
                     self.run.journal.fence = None
         return self.run
 
+    def submit(self) -> Run:
+        """Hands the run to the controller service."""
+        journal = self.run.journal
+        if journal.fence:
+            journal.append(RunSubmitted())
+            journal.store.leases.release(journal.fence)
+            journal.fence = None
+        return self.run
+
 
 def improve(
     *experiment: Source,
@@ -64,6 +73,11 @@ def improve(
     return launch.drive()
 
 
+def submit(*experiment: Source, settings: Sequence[str] = (), patches: Sequence[str | os.PathLike[str]] = ()) -> Run:
+    """Like `improve`, but hands the run to the controller service and returns at once. It needs no model keys."""
+    return begin(experiment, settings, [Path(patch) for patch in patches], here=False).submit()
+
+
 def resume(run: str, *, settings: Sequence[str] = (), finish: bool = False, on_event: Listener | None = None) -> Run:
     """Carries a run on from where it was. With `finish`, it goes straight to its verdict."""
     launch = take_up(run, settings, finish=finish)
@@ -71,13 +85,16 @@ def resume(run: str, *, settings: Sequence[str] = (), finish: bool = False, on_e
     return launch.drive()
 
 
-def begin(sources: Sequence[Source], overrides: Sequence[str], patches: Sequence[Path] = ()) -> Launch:
-    layers, settings = read_layers(sources, overrides), Settings()
+def begin(
+    sources: Sequence[Source], overrides: Sequence[str], patches: Sequence[Path] = (), *, here: bool = True
+) -> Launch:
+    """`here` says whether this process is to drive the run, and so must have the keys."""
+    layers, settings = read_layers(sources, overrides), Settings.load()
     experiment = load(layers)
     with _located(layers):
-        store = Store(settings.database)
+        store = Store.open(settings)
         start = freeze(experiment, patches, store.blobs, settings)
-        _check_models(experiment, searching=not patches)
+        _check_models(experiment, settings if here else None, searching=not patches)
     name = experiment.name or re.sub(r"[^a-z0-9]+", "-", experiment.repo.name.lower())[:24].strip("-") or "run"
     run = f"{name}-{date.today():%m%d}-{secrets.token_hex(3)}"
     lease = store.leases.acquire(controller_lease(run))
@@ -87,7 +104,7 @@ def begin(sources: Sequence[Source], overrides: Sequence[str], patches: Sequence
     return Launch(Run(journal, settings), layers)
 
 
-def take_up(name: str, overrides: Sequence[str], *, finish: bool = False) -> Launch:
+def take_up(name: str, overrides: Sequence[str], *, finish: bool = False, here: bool = True) -> Launch:
     run, layers = open_run(name), Layers()
     journal, state = run.journal, run.journal.state
     layers.add(state.experiment.model_dump(mode="json", exclude_none=True), Place(f"run {run.id}", Path.cwd()))
@@ -103,7 +120,11 @@ def take_up(name: str, overrides: Sequence[str], *, finish: bool = False) -> Lau
         return Launch(run, layers)
     reopened = has_verdict and experiment != state.experiment
     with _located(layers):
-        _check_models(experiment, searching=not (state.start.patches or finish or (state.finalists and not reopened)))
+        _check_models(
+            experiment,
+            run.settings if here else None,
+            searching=not (state.start.patches or finish or (state.finalists and not reopened)),
+        )
     journal.fence = journal.store.leases.acquire(controller_lease(run.id))
     if journal.fence is None:
         raise InputError(f"Run {run.id} is still running. To stop it: upslope stop {run.id}")
@@ -111,7 +132,7 @@ def take_up(name: str, overrides: Sequence[str], *, finish: bool = False) -> Lau
     return Launch(run, layers)
 
 
-def _check_models(experiment: Experiment, *, searching: bool) -> None:
+def _check_models(experiment: Experiment, here: Settings | None, *, searching: bool) -> None:
     needs = {"proposer": True, "editor": experiment.editor_kind != "command"}
     if searching and (roles := [r for r, needed in needs.items() if needed and r not in experiment.search_models]):
         raise InputError(
@@ -119,14 +140,19 @@ def _check_models(experiment: Experiment, *, searching: bool) -> None:
             "or put one of the overlays anthropic, openai, vllm or local after the experiment's file.",
             key="models",
         )
-    check_access(models_needed(experiment, searching=searching), experiment.services)
+    if hosted := [each for each in (*experiment.scoring_models, *experiment.search_models.values()) if each.hosted]:
+        from upslope_workers.gateway.pricing import Pricing
+
+        for model in hosted:
+            Pricing(model)
+    if here:
+        check_access(
+            models_called_here(experiment, here, searching=searching), {} if here.broker_url else experiment.services
+        )
 
 
 def _check_comparable(old: Experiment, new: Experiment) -> None:
-    def names(experiment: Experiment) -> list[str]:
-        return [model.name for model in models_needed(experiment, searching=False)]
-
-    if names(old) != names(new):
+    if [model.name for model in old.scoring_models] != [model.name for model in new.scoring_models]:
         raise InputError("A resumed run cannot change its workflow models or its judge. Start a new run.")
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from upslope.review import decisions
 from upslope_evidence.errors import InputError
-from upslope_evidence.events import Reviewed, StopRequested, Verdict
+from upslope_evidence.events import Reviewed, RunEnded, StopRequested, Verdict
 from upslope_evidence.journal import Journal
 from upslope_evidence.records import Gain
 from upslope_evidence.settings import Settings
 from upslope_evidence.state import Trial
-from upslope_evidence.store import Store
+from upslope_evidence.store import Store, controller_lease
 from upslope_evidence.summary import RunStatus, Scored, Spend, Summary, TrialRow, status_of, summarise
 from upslope_evidence.views import Views
 
@@ -95,7 +95,12 @@ class Run:
         """Asks the run's controller to stop, and waits up to a minute for that."""
         if self.status != "running":
             return
+        store = self.journal.store
         self.journal.append(StopRequested())
+        if lease := store.leases.acquire(controller_lease(self.id)):  # It was only waiting for a controller.
+            if self.status == "running" and not self.journal.state.end:
+                store.append(self.id, RunEnded(status="stopped", reason="It was stopped."), fence=lease)
+            store.leases.release(lease)
         deadline = time.monotonic() + STOP_SECONDS
         while self.status == "running" and time.monotonic() < deadline:
             time.sleep(0.1)
@@ -108,8 +113,8 @@ class Run:
 
 def open_run(run: str) -> Run:
     """`run` is an id, a part of one that only one run has, or "last"."""
-    settings = Settings()
-    store = Store(settings.database)
+    settings = Settings.load()
+    store = Store.open(settings)
     every = store.runs()
     matches = [run] if run in every else every[:1] if run == "last" else [each for each in every if run in each]
     if len(matches) != 1:
@@ -120,6 +125,6 @@ def open_run(run: str) -> Run:
 
 def runs() -> list[Run]:
     """Newest first."""
-    settings = Settings()
-    store = Store(settings.database)
+    settings = Settings.load()
+    store = Store.open(settings)
     return [Run(Journal(store, run), settings) for run in store.runs()]

@@ -20,15 +20,15 @@ RESERVED, WAIT = Ruling.RESERVED, Ruling.WAIT
 
 
 @pytest.fixture
-def database(tmp_path):
-    opened = Database(f"sqlite:///{tmp_path}/evidence.db")
+def database(database_url):
+    opened = Database(database_url)
     yield opened
     opened.close()
 
 
 @pytest.fixture
 def ledger(database):
-    Leases(database).acquire("live", 600)
+    Leases(database, 600).acquire("live")
     return Ledger(database)
 
 
@@ -112,7 +112,7 @@ def test_a_batch_posted_twice_counts_once(ledger):
 def test_racing_gateways_spend_up_to_the_ceiling_and_no_further(database, ledger):
     def spend(number):
         chance, name, paid, ruling = random.Random(number), f"gateway {number}", 0, None
-        Leases(database).acquire(name, 600)
+        Leases(database, 600).acquire(name)
         while ruling is not Ruling.OVER_USD:
             asked = claim(chance.randint(1, 5))
             [ruling] = ledger.post(name, claims=[asked])

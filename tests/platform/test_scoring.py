@@ -7,6 +7,8 @@ import pytest
 
 import upslope
 from support.project import MAIN, rows, solver
+from support.scripted import ScriptedServer
+from support.team import Team, asker, served
 
 
 def outcomes(run):
@@ -199,3 +201,18 @@ def test_improve_works_inside_a_running_event_loop(project):
     run = asyncio.run(notebook())
     assert json.loads(run.summary().model_dump_json()) == upslope.open_run(run.id).summary().model_dump(mode="json")
     assert run.verdict == "improved"
+
+
+def test_trying_a_patch_needs_neither_the_default_model_nor_its_key(project, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    for model in ("openai:gpt-6-luna", "local:/no/such/model.gguf"):
+        assert project.attempt(solver(4), models={"default": model}, data={"test": None}).best.trial == "t1"
+
+
+def test_the_grader_may_ask_the_judge_and_the_candidate_may_not(project):
+    asks = asker().replace('"worker"', 'os.environ.get("UPSLOPE_JUDGE_MODEL", "wise")')
+    project.write({"grader.py": asks + "def score(item, output):\n    return output == answer(item)\n"})
+    with ScriptedServer(Team([])) as server:
+        run = project.attempt(solver(4), asks, models={"default": served(server, "wise")}, data={"test": None})
+    assert outcomes(run) == [("promoted", 1, 1), ("failed", None, None)]
+    assert set(run.journal.store.ledger.spend_by_role(run.id)) == {"judge"}

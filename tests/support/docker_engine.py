@@ -20,6 +20,8 @@ from pathlib import Path
 import docker
 import pytest
 
+from support.servers import unavailable
+
 IMAGE = "upslope-test-base:latest"
 IMAGE_WITHOUT_PYTHON = "upslope-test-shell:latest"
 
@@ -40,9 +42,9 @@ class Engine:
 def docker_engine():
     dockerd = shutil.which("dockerd", path=f"{os.environ['PATH']}:/usr/sbin")
     if dockerd is None:
-        _unavailable("dockerd is not installed (apt-get install docker.io)")
+        unavailable("dockerd is not installed (apt-get install docker.io)")
     if _AS_ROOT and not (shutil.which("sudo") and subprocess.run([*_AS_ROOT, "true"], check=False).returncode == 0):
-        _unavailable("a Docker engine needs root, or sudo without a password")
+        unavailable("a Docker engine needs root, or sudo without a password")
     with _running(dockerd) as engine, pytest.MonkeyPatch.context() as patch:
         patch.setenv("DOCKER_HOST", engine.url)
         for name in ("DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH"):
@@ -50,10 +52,6 @@ def docker_engine():
         engine.client.api.import_image_from_data(_tree(python=True), *IMAGE.split(":"))
         engine.client.api.import_image_from_data(_tree(python=False), *IMAGE_WITHOUT_PYTHON.split(":"))
         yield engine
-
-
-def _unavailable(reason):
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 @contextmanager
@@ -87,7 +85,7 @@ def _connect(daemon, folder):
             with suppress(docker.errors.DockerException):
                 return docker.DockerClient(f"unix://{folder}/sock")
         time.sleep(0.05)
-    return _unavailable(f"dockerd did not start:\n{(folder / 'log').read_text()[-2000:]}")
+    return unavailable(f"dockerd did not start:\n{(folder / 'log').read_text()[-2000:]}")
 
 
 def _tree(*, python):

@@ -1,5 +1,6 @@
 """Our own calls to models. Like everyone's, they go through the gateway."""
 
+import math
 import zlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, overload
 
 from upslope_evidence.errors import UpslopeError
+from upslope_evidence.ledger import NANODOLLARS_PER_USD
 from upslope_evidence.model_spec import ModelSpec
 from upslope_workers.gateway import Grant
 from upslope_workers.site import Site
@@ -16,6 +18,8 @@ from upslope_workers.watch import raise_fault
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
+REPLY_SHARE = 0.08
+SHORTEST_REPLY_TOKENS = 4096
 GATEWAY = "http://gateway"
 
 
@@ -83,13 +87,23 @@ class Conversation:
         return result.output
 
     def _settings(self, question: Question) -> Any:
-        settings: dict[str, Any] = {
-            "max_tokens": min(question.max_tokens or self._spec.output_limit, self._spec.output_limit)
-        }
+        settings: dict[str, Any] = {"max_tokens": min(question.max_tokens or math.inf, self._longest_reply())}
         if self._spec.hosted:
             return settings | {"cache": bool(question.tools), "openai_store": False}
         seed = zlib.crc32(f"{self._seed}/{len(self._history)}".encode()) >> 1
         return settings | {"seed": seed, "extra_body": question.sampling}
+
+    def _longest_reply(self) -> int:
+        """Each call reserves its longest reply, so on a small budget that must be a small share of it.
+
+        It goes by the budget that the run began with, so that a resumed run repeats its calls exactly.
+        """
+        from upslope_workers.gateway.pricing import Pricing
+
+        budget = self._site.start.experiment.budget
+        usd_per_token = Pricing(self._spec).worst({}, b"", 0, 1000) / NANODOLLARS_PER_USD / 1000
+        affordable = min(budget.usd / usd_per_token if usd_per_token else math.inf, budget.tokens, budget.trial.tokens)
+        return min(self._spec.output_limit, max(SHORTEST_REPLY_TOKENS, int(REPLY_SHARE * affordable)))
 
 
 @asynccontextmanager

@@ -16,12 +16,18 @@ class Allowance(Section):
     trial_seconds: float | None = None
 
 
-class EditJob(Section):
-    """From a parent and a brief, or a user's patch, to a checked commit. A commit in `known` is not checked again."""
+class _Job(Section):
+    """`resumes` counts the run's resumes, and so says which version of its experiment holds."""
 
     run: str
+    resumes: int
     trial: str
     allowance: Allowance
+
+
+class EditJob(_Job):
+    """From a parent and a brief, or a user's patch, to a checked commit. A commit in `known` is not checked again."""
+
     parent: Revision
     parent_trial: str
     brief: Hash | None
@@ -31,12 +37,9 @@ class EditJob(Section):
     known: tuple[str, ...]
 
 
-class EvaluateJob(Section):
+class EvaluateJob(_Job):
     """Scores a commit on some items. Calls are fresh for each commit, split and repeat."""
 
-    run: str
-    trial: str
-    allowance: Allowance
     revision: Revision
     split: Split
     items: tuple[int, ...]

@@ -1,26 +1,34 @@
 """All that one run's jobs need on this host, rebuilt from the evidence store."""
 
 import asyncio
+import shutil
+import sysconfig
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from upslope_evidence.errors import InputError, OutageError
 from upslope_evidence.events import RunStarted
 from upslope_evidence.experiment import Experiment, Split
+from upslope_evidence.fleet import Gpu
 from upslope_evidence.journal import load_items
 from upslope_evidence.model_spec import ModelSpec, Service
 from upslope_evidence.records import Item, Revision
 from upslope_evidence.settings import Settings
 from upslope_evidence.store import Store
-from upslope_workers.gateway import Gateway, Grant, Permit
+from upslope_workers.gateway import Gateway, Grant, Permit, check_access
 from upslope_workers.jobs import Allowance
 from upslope_workers.sandbox import GATEWAY_URL, Launch, Sandbox, open_sandbox
 from upslope_workers.scratch import scratch
 from upslope_workers.workspace.folders import open_mount
 from upslope_workers.workspace.repository import Repository
 from upslope_workers.workspace.scope import Scope
+
+LEAST_FREE_BYTES = 5_000_000
+# The shipped workloads, with their graders and labels, are installed among the default environment's packages.
+SHIPPED_DATA = Path(sysconfig.get_path("purelib"), "upslope_data")
 
 
 @dataclass(frozen=True)
@@ -32,11 +40,22 @@ class Site:
     gateway: Gateway
     cache: Path
     repository: Repository
-    sandbox: Sandbox
+    opened_sandbox: Sandbox | None
     scope: Scope
     mounts: Mapping[str, Path]
     grader_tree: Path
     items: Callable[[Split], list[Item]]
+    gpus: tuple[Gpu, ...] = ()
+
+    @property
+    def sandbox(self) -> Sandbox:
+        assert self.opened_sandbox, "a cluster's controller runs no candidate code"
+        return self.opened_sandbox
+
+    def check_disk(self) -> None:
+        """What fails on a full disk is not the trial's fault."""
+        if shutil.disk_usage(self.cache).free < LEAST_FREE_BYTES:
+            raise OutageError(f"The disk that holds {self.cache} is full. Free some space, then resume the run.")
 
     def grant(
         self,
@@ -79,6 +98,7 @@ class Site:
             writable=writable,
             env={"PYTHONUNBUFFERED": "1", **(env or {}), **mounts, **(grant.env(GATEWAY_URL) if grant else {})},
             gateway=self.gateway.socket if grant else None,
+            gpus=self.gpus,
         )
 
     def scrub(self, text: str, tree: Path) -> str:
@@ -94,22 +114,28 @@ class Site:
 
 @asynccontextmanager
 async def open_site(
-    run: str, start: RunStarted, experiment: Experiment, store: Store, gateway: Gateway, settings: Settings
+    run: str,
+    start: RunStarted,
+    experiment: Experiment,
+    store: Store,
+    gateway: Gateway,
+    settings: Settings,
+    *,
+    executes: bool,
 ) -> AsyncIterator[Site]:
+    """One that `executes` nothing has no sandbox, no grader and none of the mounts that stay in place."""
     with scratch(settings.cache) as folder:
-        repository = Repository(folder / "git", store.blobs, start.seed)
-        await asyncio.to_thread(repository.check_out, start.grader, folder / "grader", folder / "grader.index")
+        repository, sandbox = Repository(folder / "git", store.blobs, start.seed), None
         mounts = {
             name: await asyncio.to_thread(open_mount, store.blobs, name, mount, folder / "mounts")
             for name, mount in start.mounts.items()
+            if executes or mount.manifest
         }
-        hidden = [*start.private, settings.home, settings.cache, *store.database.files]
-        project = folder / "seed"  # An image is built from it, so it must not hold the grader.
-        if experiment.environment.requirements or experiment.environment.pyproject or experiment.environment.dockerfile:
-            await asyncio.to_thread(repository.check_out, start.seed, project, folder / "seed.index")
-        sandbox = await open_sandbox(
-            experiment.sandbox, experiment.environment, project=project, hidden=hidden, cache=settings.cache
-        )
+        if executes:
+            check_access((), experiment.services)
+            await asyncio.to_thread(repository.check_out, start.grader, folder / "grader", folder / "grader.index")
+            hidden = [*start.private, settings.home, settings.cache, *store.database.files, SHIPPED_DATA]
+            sandbox = await _open_sandbox(start, experiment, repository, folder, hidden, settings.cache)
         yield Site(
             run=run,
             start=start,
@@ -118,9 +144,24 @@ async def open_site(
             gateway=gateway,
             cache=settings.cache,
             repository=repository,
-            sandbox=sandbox,
+            opened_sandbox=sandbox,
             scope=Scope(experiment.scope),
             mounts=mounts,
             grader_tree=folder / "grader",
             items=cache(lambda split: load_items(store, start.splits[split].items)),
         )
+
+
+async def _open_sandbox(
+    start: RunStarted, experiment: Experiment, repository: Repository, folder: Path, hidden: list[Path], cache: Path
+) -> Sandbox:
+    """An environment is built from the seed alone, since an image would keep a copy of the grader."""
+    environment, memory_gb = experiment.environment, max(experiment.sandbox.memory_gb, experiment.resources.memory_gb)
+    if environment.requirements or environment.pyproject or environment.dockerfile:
+        await asyncio.to_thread(repository.check_out, start.seed, folder / "seed", folder / "seed.index")
+    config = experiment.sandbox.model_copy(update={"memory_gb": memory_gb})
+    sandbox = await open_sandbox(config, environment, project=folder / "seed", hidden=hidden, cache=cache)
+    if experiment.resources.gpus and sandbox.kind == "process":
+        advice = "Install bubblewrap (sudo apt-get install bubblewrap), or set environment.image."
+        raise InputError(f"The process sandbox cannot be given a GPU. {advice}", key="resources.gpus")
+    return sandbox

@@ -9,6 +9,7 @@ import jinja2
 
 def clip(text: str, characters: int) -> str:
     """Keeps both ends, since an error's cause usually comes last."""
+    text = text.encode(errors="replace").decode()  # A lone surrogate cannot be stored.
     if len(text) <= characters:
         return text
     return f"{text[: characters // 2]} [{len(text) - characters} characters left out] {text[-(characters // 2) :]}"

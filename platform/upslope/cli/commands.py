@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from upslope.cli import cluster
+from upslope.cli.options import AsJson, Comment, Files, Overrides, RunName, TrialName, print_json
+
 if TYPE_CHECKING:
     from upslope.launch import Launch
 
@@ -17,13 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-RunName = Annotated[str, typer.Argument(metavar="RUN", help='A run\'s id, a distinct part of it, or "last".')]
-TrialName = Annotated[str | None, typer.Argument(metavar="[TRIAL]", help="A trial's id. The default is the best one.")]
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides a key, such as budget.usd=5.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Prints only the JSON summary on standard output.")]
-Comment = Annotated[str, typer.Option("--comment", "-m", help="Goes on the record with the decision.")]
+app.add_typer(cluster.app)
 
 
 @app.command()
@@ -43,7 +40,7 @@ def demo(
 
 @app.command()
 def run(
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="The experiment, then any overlays.")],
+    files: Files,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
@@ -73,16 +70,32 @@ def try_patches(
 
 
 @app.command()
+def submit(
+    files: Files,
+    patches: Annotated[
+        list[Path] | None, typer.Option("--patch", help="Tries this patch instead of searching.")
+    ] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Hands an experiment to the controller service, and returns."""
+    from upslope.launch import begin
+
+    _hand_over(begin(files, overrides or [], patches or [], here=False), as_json)
+
+
+@app.command()
 def resume(
     name: RunName,
     overrides: Overrides = None,
     finish: Annotated[bool, typer.Option("--finish", help="Goes straight to the verdict.")] = False,
+    submit: Annotated[bool, typer.Option("--submit", help="Hands it to the controller service.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Carries a run on from where it was, without paying for anything again."""
     from upslope.launch import take_up
 
-    _follow(take_up(name, overrides or [], finish=finish), as_json)
+    (_hand_over if submit else _follow)(take_up(name, overrides or [], finish=finish, here=not submit), as_json)
 
 
 @app.command()
@@ -104,7 +117,7 @@ def runs(as_json: AsJson = False) -> None:
     from upslope.run import runs as every_run
 
     if as_json:
-        _print_json([each.summary().model_dump(mode="json") for each in every_run()])
+        print_json([each.summary().model_dump(mode="json") for each in every_run()])
     else:
         list_runs(every_run(), Output())
 
@@ -122,7 +135,7 @@ def show(
     found = open_run(name)
     if as_json:
         found.folder()
-        _print_json(details_of(found.trial(trial)) if trial else found.summary().model_dump(mode="json"))
+        print_json(details_of(found.trial(trial)) if trial else found.summary().model_dump(mode="json"))
     elif trial:
         show_trial(found, found.trial(trial), Output())
     else:
@@ -179,6 +192,18 @@ def reject(name: RunName, trial: TrialName = None, comment: Comment = "") -> Non
     print(f"Rejected {open_run(name).reject(trial, comment=comment).trial}.")
 
 
+def _hand_over(launch: "Launch", as_json: bool) -> None:
+    from upslope.cli.output import Output
+    from upslope.review.words import origin_in_words
+
+    output, found = Output(stderr=as_json), launch.submit()
+    output.say(f"Run {found.id}", "bold")
+    output.say(origin_in_words(found.journal.state.start))
+    output.say(f"Next: upslope show {found.id}")
+    if as_json:
+        print_json(found.summary().model_dump(mode="json"))
+
+
 def _follow(launch: "Launch", as_json: bool) -> None:
     from upslope.cli.display import show_ending
     from upslope.cli.output import Output
@@ -196,11 +221,5 @@ def _follow(launch: "Launch", as_json: bool) -> None:
         pass
     finally:
         if as_json:
-            _print_json(found.summary().model_dump(mode="json"))
+            print_json(found.summary().model_dump(mode="json"))
     show_ending(found, output)
-
-
-def _print_json(value: object) -> None:
-    import json
-
-    print(json.dumps(value))

@@ -1,6 +1,8 @@
 """Runs and trials, laid out for people."""
 
+from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from upslope.cli.output import Output, one_line
 from upslope.review.words import (
@@ -38,6 +40,26 @@ def list_runs(runs: Sequence[Run], output: Output) -> None:
     return output.table(("run", "started", "status", "verdict", "gain", "trials", "spend"), rows)
 
 
+def list_workers(workers: Sequence[dict[str, Any]], waiting: int, output: Output) -> None:
+    rows = [
+        (
+            each["name"],
+            f"{len(each['jobs'])}/{each['slots']}",
+            f"{each['cpus']:g}",
+            f"{each['memory_gb']:g} GB",
+            ", ".join(f"{n} x {name}" for name, n in Counter(map(_gpu, each["gpus"])).items()) or "-",
+            ", ".join(f"{job['run']}/{job['trial']}" for job in each["jobs"]),
+        )
+        for each in workers
+    ]
+    if rows:
+        output.table(("worker", "busy", "cpus", "memory", "gpus", "running"), rows)
+    else:
+        output.say("No worker is running. Start one with `upslope worker`.")
+    if waiting:
+        output.say(f"Jobs waiting: {waiting}")
+
+
 def show_run(run: Run, output: Output) -> None:
     state = run.journal.state
     output.say(f"Run {run.id}", "bold")
@@ -61,10 +83,9 @@ def show_ending(run: Run, output: Output) -> None:
         output.say()
     spend = summary.spend
     output.say(summary.reason or "It is running.")
-    output.say(
-        f"Spent {dollars(spend.usd)}, {spend.tokens:,} tokens and {duration(spend.seconds)} on {len(summary.trials)} "
-        f"trials and {spend.items:,} item evaluations. {openings_in_words(state)}".strip()
-    )
+    spent = f"{_spend(spend.usd, spend.tokens, spend.gpu_seconds)} and {duration(spend.seconds)}"
+    work = f"{len(summary.trials)} trials and {spend.items:,} item evaluations"
+    output.say(f"Spent {spent} on {work}. {openings_in_words(state)}".strip())
     for review in state.reviews:
         details = " ".join(filter(None, [review.result, review.comment]))
         output.say(f"{review.reviewer} {review.decision} {review.trial}. {details}".strip())
@@ -86,7 +107,7 @@ def show_trial(run: Run, trial: Trial, output: Output) -> None:
         "Reverted": ", ".join(f"{flag.path} ({flag.kind})" for flag in trial.flags),
         "Editor's note": trial.edit and trial.edit.note,
         "Repairs": trial.edit and trial.edit.repairs,
-        "Spend": f"{dollars(spend.usd)}, {spend.tokens:,} tokens, {duration(trial.seconds)}",
+        "Spend": f"{_spend(spend.usd, spend.tokens, trial.gpu_seconds)}, {duration(trial.seconds)}",
     }
     for split in trial.scores:
         scored = trial.splits[split]
@@ -101,6 +122,14 @@ def show_trial(run: Run, trial: Trial, output: Output) -> None:
             output.say(f"{name}: {value}")
     output.say(f"Files: {run.folder() / 'trials' / trial.id}\n")
     output.say(run.journal.patch(trial.id))
+
+
+def _gpu(gpu: dict[str, Any]) -> str:
+    return f"{gpu['name']} ({gpu['memory_gb']:g} GB)"
+
+
+def _spend(usd: float, tokens: int, gpu_seconds: float) -> str:
+    return f"{dollars(usd)}, {tokens:,} tokens" + (f", {gpu_seconds:,.0f} GPU seconds" if gpu_seconds else "")
 
 
 def _scores(trial: Trial) -> list[str]:

@@ -50,6 +50,10 @@ class _Progress:
     def _line(self, event: ev.Event) -> str | None:
         state = self._state
         match event:
+            case ev.ControllerReady(sandbox=None):
+                return "Trials run on the cluster's workers."
+            case ev.Waiting(reason=str(reason)):
+                return f"Waiting. {reason}"
             case ev.ControllerReady():
                 return f"Sandbox: {event.sandbox}." + (
                     " Candidates are NOT confined." if event.sandbox == "none" else ""

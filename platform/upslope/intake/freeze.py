@@ -1,5 +1,6 @@
 """Freezing an experiment's code, grader and data into the store, so that a run no longer needs the user's files."""
 
+import getpass
 import os
 import shutil
 from collections.abc import Iterable, Sequence
@@ -54,6 +55,7 @@ def freeze(experiment: Experiment, patches: Sequence[Path], blobs: Blobs, settin
         left_out = set(listed) - set(public) - grader
         return RunStarted(
             experiment=_portable(experiment, public + sorted(grader), private),
+            owner=getpass.getuser(),
             seed=seed,
             grader=repository.snapshot(repo, public + sorted(grader)),
             splits={split: store_split(rows, blobs) for split, rows in splits.items()},
@@ -111,7 +113,12 @@ def _check_size(repo: Path, paths: Sequence[str]) -> None:
 def _freeze_mount(name: str, mount: Mount, private: list[Path], keys: list[AnswerKeys], blobs: Blobs) -> StoredMount:
     key, advice = f"data.mounts.{name}", "Mount a folder that holds only what the workflow may read."
     if not mount.path.exists():
-        raise InputError(f"There is no {mount.path}. Correct the path.", key=key)
+        if mount.fingerprint:
+            return StoredMount(path=mount.path, fingerprint=mount.fingerprint)
+        advice = (
+            "Correct the path or, if only the workers have it, add the `fingerprint` that `upslope fingerprint` gives."
+        )
+        raise InputError(f"There is no {mount.path}. {advice}", key=key)
     files = files_under(mount.path)
     targets = {file.resolve() for file in files}
     if exposed := [path for path in private if path.is_relative_to(mount.path) or path in targets]:
@@ -124,9 +131,9 @@ def _freeze_mount(name: str, mount: Mount, private: list[Path], keys: list[Answe
             f"read this, write {name}: {{path: ..., allow_answers: true}}",
             key=key,
         )
-    if is_small and not mount.in_place:
+    if is_small and not (mount.in_place or mount.fingerprint):
         return StoredMount(manifest=store_folder(blobs, mount.path, mount.path.name))
-    return StoredMount(path=mount.path, fingerprint=fingerprint(mount.path))
+    return StoredMount(path=mount.path, fingerprint=mount.fingerprint or fingerprint(mount.path))
 
 
 def _portable(experiment: Experiment, snapshot: Sequence[str], private: Sequence[Path]) -> Experiment:

@@ -46,7 +46,7 @@ class Controller:
             journal.append(await reach_verdict(journal, self._trials, self._purse))
         assert state.finalists and state.verdict
         if state.best.id not in state.verdict.gains:
-            return ev.RunEnded(status="budget", reason="The budget ran out before the test split was fully scored.")
+            return ev.RunEnded(status="budget", reason="The budget, or a finalist's workers, gave out in the verdict.")
         return ev.RunEnded(status=state.finalists.ending, reason=state.finalists.reason)
 
     async def _search(self) -> tuple[ev.Ending, str]:

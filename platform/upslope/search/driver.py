@@ -1,81 +1,146 @@
-"""Driving one run in this process: its lease, its gateway, stopping, and always leaving a last word on the record."""
+"""Driving a run in this process: its lease, stopping, riding out the database, and a last word on the record."""
 
 import asyncio
-from contextlib import AsyncExitStack, suppress
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from upslope.search.controller import Controller
+from upslope_evidence import database
 from upslope_evidence import events as ev
-from upslope_evidence.errors import BudgetError, InputError, LeaseLostError, OutageError, UpslopeError
+from upslope_evidence.errors import BudgetError, InputError, LeaseLostError, StoreError, UpslopeError
 from upslope_evidence.experiment import Experiment
 from upslope_evidence.journal import Journal
 from upslope_evidence.model_spec import ModelSpec
 from upslope_evidence.settings import Settings
-from upslope_evidence.store import Record
+from upslope_evidence.store import Record, Store
 from upslope_evidence.views import Views
 from upslope_workers.gateway import Gateway
+from upslope_workers.jobs import Dispatcher
 from upslope_workers.local_pool import LocalPool
-from upslope_workers.site import open_site
+from upslope_workers.site import Site, open_site
 from upslope_workers.watch import cancel
 
+if TYPE_CHECKING:
+    from upslope_workers.cluster.dispatcher import Cluster
+
 POLL_SECONDS = 0.2
+RETRY_SECONDS = 1
 
 
-def models_needed(experiment: Experiment, *, searching: bool) -> list[ModelSpec]:
-    """A judge that is only the default may never be called, so it is not insisted on."""
-    judge = [experiment.models.judge] if experiment.models.judge else []
-    return [*experiment.models.workflow, *judge, *(experiment.search_models.values() if searching else ())]
+@dataclass
+class Host:
+    """What the runs of one process share. While it `is_leaving`, they are left for another process to take up."""
+
+    settings: Settings
+    gateway: Gateway
+    cluster: "Cluster | None"
+    is_leaving: bool = False
 
 
-async def drive(journal: Journal, settings: Settings) -> None:
+@asynccontextmanager
+async def open_host(store: Store, settings: Settings) -> AsyncIterator[Host]:
+    async with AsyncExitStack() as stack:
+        cluster = None
+        if settings.broker_url:
+            from upslope_workers.cluster.dispatcher import Cluster
+
+            cluster = await stack.enter_async_context(Cluster(store, settings.broker_url).watching())
+        yield Host(settings, await stack.enter_async_context(Gateway(store.database, settings.cache)), cluster)
+
+
+def models_called_here(experiment: Experiment, settings: Settings, *, searching: bool) -> list[ModelSpec]:
+    """On a cluster the workers call the others, with keys of their own."""
+    ours = experiment.search_models if searching else {}
+    if settings.broker_url:
+        return [model for role, model in ours.items() if role != "editor"]
+    return [*experiment.scoring_models, *ours.values()]
+
+
+async def drive(journal: Journal, settings: Settings, host: Host | None = None) -> None:
     """`journal.fence` must be the run's lease. Cancelling this stops the run. Raises what made the run fail."""
     assert journal.fence
     views = Views(journal, settings.folder_of(journal.run))
 
     def keep_views(record: Record) -> None:
         if isinstance(record.event, ev.TrialEnded | ev.TrialAnalysed):
-            with suppress(OSError):  # They can always be made again, so they are no reason to stop.
+            with suppress(OSError, StoreError):  # They can always be made again, so they are no reason to stop.
                 views.update(record.event.trial)
 
     journal.listeners.append(keep_views)
     async with journal.store.leases.keep(journal.fence):
-        end = ev.RunEnded(status="stopped", reason="It was stopped.")
+        end: ev.RunEnded | None = ev.RunEnded(status="stopped", reason="It was stopped.")
         try:
-            end = await _until_stopped(journal, settings) or end
+            async with nullcontext(host) if host else open_host(journal.store, settings) as opened:
+                end = await _until_stopped(journal, opened) or end
         except BudgetError as error:
             advice = f"Continue with: upslope resume {journal.run} --set budget.{error.unit}=MORE"
-            end = ev.RunEnded(status="budget", reason=f"{error} {advice}")
-            raise InputError(
-                f"The budget cannot even pay for scoring the seed. {end.reason}", key=f"budget.{error.unit}"
-            ) from None
+            end = ev.RunEnded(status="budget", reason=f"The budget cannot even pay for scoring the seed. {advice}")
+            raise InputError(end.reason, key=f"budget.{error.unit}") from None
+        except StoreError:
+            end = None
+            raise
+        except OSError as error:
+            end = ev.RunEnded(status="failed", reason=f"{error}. Put that right, then: upslope resume {journal.run}")
+            raise UpslopeError(end.reason) from error
         except Exception as error:
             end = ev.RunEnded(status="failed", reason=str(error) if isinstance(error, UpslopeError) else repr(error))
             raise
         finally:
-            with suppress(LeaseLostError, OutageError, OSError):
-                journal.append(end)
-                Views(journal, settings.folder_of(journal.run)).update()
+            if end and not (host and host.is_leaving):
+                with suppress(LeaseLostError, StoreError, OSError):
+                    await asyncio.to_thread(journal.store.append_patiently, journal.run, end, fence=journal.fence)
+                    journal.refresh()
+                    Views(journal, settings.folder_of(journal.run)).update()
 
 
-async def _until_stopped(journal: Journal, settings: Settings) -> ev.RunEnded | None:
-    work = asyncio.create_task(_control(journal, settings))
+async def _until_stopped(journal: Journal, host: Host) -> ev.RunEnded | None:
+    work = asyncio.create_task(_persevere(journal, host))
     try:
         while not work.done() and not journal.state.stop_requested:
             await asyncio.wait([work], timeout=POLL_SECONDS)
-            with suppress(OutageError):
+            with suppress(StoreError):
                 journal.refresh()
         return work.result() if work.done() else None
     finally:
         await cancel(work)
+        if host.cluster:
+            await host.cluster.cancel(journal.run)
 
 
-async def _control(journal: Journal, settings: Settings) -> ev.RunEnded:
-    state, store = journal.state, journal.store
+async def _persevere(journal: Journal, host: Host) -> ev.RunEnded:
+    """The controller keeps no state of its own, so after the database has failed it is simply started again."""
+    failing_since, progress = 0.0, None
+    while True:
+        try:
+            journal.refresh()
+            return await _control(journal, host)
+        except StoreError as error:
+            if progress != journal.state.progress:
+                failing_since, progress = time.monotonic(), journal.state.progress
+            if time.monotonic() - failing_since > database.PATIENCE_SECONDS:
+                raise StoreError(f"{error} Then: upslope resume {journal.run}") from error
+            await asyncio.sleep(RETRY_SECONDS)
+
+
+async def _control(journal: Journal, host: Host) -> ev.RunEnded:
+    state, is_local = journal.state, host.cluster is None
     searching = not (state.start.patches or state.finalists or state.finish_requested)
-    async with AsyncExitStack() as stack:
-        gateway = await stack.enter_async_context(Gateway(store.database, settings.cache))
-        site = await stack.enter_async_context(
-            open_site(state.run, state.start, state.experiment, store, gateway, settings)
-        )
-        await gateway.prepare(models_needed(state.experiment, searching=searching))
-        journal.append(ev.ControllerReady(sandbox=site.sandbox.kind))
-        return await Controller(journal, site, LocalPool(site, journal.fence)).run()
+    opened = open_site(
+        state.run, state.start, state.experiment, journal.store, host.gateway, host.settings, executes=is_local
+    )
+    async with opened as site:
+        dispatcher = _dispatcher(journal, site, host)
+        await host.gateway.prepare(models_called_here(state.experiment, host.settings, searching=searching))
+        journal.append(ev.ControllerReady(sandbox=site.sandbox.kind if is_local else None))
+        return await Controller(journal, site, dispatcher).run()
+
+
+def _dispatcher(journal: Journal, site: Site, host: Host) -> Dispatcher:
+    if host.cluster is None:
+        return LocalPool(site, journal.fence)
+    from upslope_workers.cluster.dispatcher import CeleryDispatcher
+
+    return CeleryDispatcher(host.cluster, journal)

@@ -26,7 +26,7 @@ class EvidenceTools:
 
         Args:
             trial: A trial's id, or "seed".
-            text: Plain text to find in the input, labels, output, log, error or feedback, in any case. Empty for all.
+            text: Plain text to find in the input, labels, model calls, output, log, error or feedback. Empty for all.
             show: The order. "fixed" and "broken" keep only the items that got better or worse than in the parent.
             skip: How many matches to pass over.
         """
@@ -35,7 +35,8 @@ class EvidenceTools:
         if show in ("fixed", "broken"):
             by_place = {trace.item: trace for trace in traces}
             traces = [by_place[place] for place in context.moved(found)[show == "broken"]]
-        matches = [t for t in traces if text.lower() in describe(context.site, t, 10**6).lower()] if text else traces
+        texts = ((trace, describe(context.site, trace, 10**6, with_calls=True)) for trace in traces)
+        matches = [trace for trace, whole in texts if text.lower() in whole.lower()] if text else traces
         page = [describe(context.site, trace, 300) for trace in matches[max(0, skip) :][:PAGE_TRACES]]
         return clip("\n\n".join([f"{len(matches)} of {len(traces)} traces match.", *page]), RESULT_CHARACTERS)
 

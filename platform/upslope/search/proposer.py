@@ -7,6 +7,7 @@ from pydantic import Field, create_model
 from upslope.search.context import Context
 from upslope.search.evidence_tools import EvidenceTools
 from upslope.search.small_proposer import propose_one_by_one
+from upslope_evidence.errors import BudgetError, TrialError
 from upslope_evidence.events import HypothesesProposed
 from upslope_evidence.model_spec import ModelSpec
 from upslope_evidence.records import SEED, Hypothesis
@@ -24,7 +25,10 @@ FIELD_CHARACTERS = {"title": 120, "mechanism": 600, "failure_mode": 600, "design
 async def propose(context: Context, round_: Round, allowance: Allowance) -> HypothesesProposed:
     model = context.state.experiment.search_models["proposer"]
     async with context.site.grant("proposer", str(round_.number), allowance, [model]) as grant:
-        return await (propose_one_by_one if model.is_small else _propose_all)(context, round_, model, grant)
+        try:
+            return await (propose_one_by_one if model.is_small else _propose_all)(context, round_, model, grant)
+        except TrialError as error:  # Its one call is larger than the whole budget.
+            raise BudgetError(str(error)) from None
 
 
 async def _propose_all(context: Context, round_: Round, model: ModelSpec, grant: Grant) -> HypothesesProposed:

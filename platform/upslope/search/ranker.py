@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, create_model
 
 from upslope.search.context import Context
-from upslope_evidence.errors import BudgetError
+from upslope_evidence.errors import BudgetError, TrialError
 from upslope_evidence.events import HypothesesRanked
 from upslope_evidence.state import Round
 from upslope_workers.conversation import Question, ReplyError
@@ -28,7 +28,7 @@ async def rank(context: Context, round_: Round, wanted: int, allowance: Allowanc
         conversation = context.conversation(model, grant, f"rank {round_.number}")
         try:
             reply: Any = await conversation.ask(Question(prompt, max_tokens=MAX_TOKENS), reply_type)
-        except (ReplyError, BudgetError) as error:
+        except (ReplyError, BudgetError, TrialError) as error:
             return HypothesesRanked(order=as_proposed, fallback=str(error))
     order = list(dict.fromkeys(list(hypotheses).index(each) for each in reply.order))
     fallback = f"it named only {len(order)} different hypotheses" if len(order) < wanted else None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from upslope.search.gate import passes
 from upslope.search.purse import Purse, TooDearError
-from upslope_evidence.errors import InputError, OutageError, TrialError
+from upslope_evidence.errors import InputError, OutageError, StoreError, TrialError
 from upslope_evidence.events import TrialEnded
 from upslope_evidence.experiment import Split
 from upslope_evidence.journal import Journal
@@ -70,6 +70,7 @@ class Trials:
         assert revision
         job = EvaluateJob(
             run=self._state.run,
+            resumes=self._state.resumes,
             trial=trial.id,
             allowance=allowance,
             revision=revision,
@@ -86,6 +87,7 @@ class Trials:
             is_seed = trial.id == SEED  # Its empty patch takes it through the checks.
             job = EditJob(
                 run=self._state.run,
+                resumes=self._state.resumes,
                 trial=trial.id,
                 allowance=self._purse.for_search(trial),
                 parent=parent.revision,
@@ -131,7 +133,11 @@ class Trials:
         try:
             return await self.evaluate(trial, split, items, repeat, self._purse.for_search(trial, seconds_so_far))
         except OutageError as outage:
-            if trial.id == SEED or not self._journal.scores.cost_per_item(SEED).tokens:
+            if (
+                isinstance(outage, StoreError)
+                or trial.id == SEED
+                or not self._journal.scores.cost_per_item(SEED).tokens
+            ):
                 raise
             fresh = CANARY_REPEAT + self._state.number
             await self.evaluate(self._state.seed, "train", [0], fresh, self._purse.for_search())
@@ -141,6 +147,8 @@ class Trials:
         for pause_seconds in OUTAGE_PAUSES_SECONDS:
             try:
                 return await self._attempt(job)
+            except StoreError:
+                raise
             except OutageError:
                 await asyncio.sleep(pause_seconds)
         return await self._attempt(job)

@@ -7,7 +7,7 @@ from upslope.search.gate import contenders
 from upslope.search.purse import Purse
 from upslope.search.statistics import interval, mean_gain
 from upslope.search.trials import Trials
-from upslope_evidence.errors import BudgetError
+from upslope_evidence.errors import BudgetError, TrialError
 from upslope_evidence.events import Ending, FinalistsChosen, VerdictReached
 from upslope_evidence.experiment import Split
 from upslope_evidence.journal import Journal
@@ -55,7 +55,7 @@ async def reach_verdict(journal: Journal, trials: Trials, purse: Purse) -> Verdi
 
     # Runners-up wait for the first, so that they can never use up the money for the verdict itself.
     for contestants in ([state.seed, *finalists[:1]], finalists[1:]):
-        with suppress(BudgetError):
+        with suppress(BudgetError, TrialError):
             await _interleave(journal, trials, purse, contestants)
     earlier = tested_before(journal, chosen.test)
     seen = {commit for event in earlier for commit in event.commits}

@@ -44,6 +44,7 @@ class Bench:
         """Runs the tree as it stands on some train items. Scoring the same commit later reuses these calls."""
         job = EvaluateJob(
             run=self.job.run,
+            resumes=self.job.resumes,
             trial=self.job.trial,
             allowance=self.job.allowance,
             revision=await asyncio.to_thread(self.worktree.capture),

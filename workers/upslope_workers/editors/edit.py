@@ -41,6 +41,8 @@ async def edit(site: Site, job: EditJob, fence: Lease | None) -> float:
                 problem, _ = await supervise(attempt.run(), job.allowance.trial_seconds, grant)
             except (TrialError, ReplyError) as error:
                 problem = str(error)
+            if problem:
+                site.check_disk()
             event = TrialEdited(
                 trial=job.trial,
                 revision=worktree.revision,
@@ -53,7 +55,7 @@ async def edit(site: Site, job: EditJob, fence: Lease | None) -> float:
                 seconds=watch.seconds,
                 problem=problem and clip(problem, PROBLEM_CHARACTERS),
             )
-        await asyncio.to_thread(site.store.append, job.run, event, fence=fence)
+        await asyncio.to_thread(site.store.append_patiently, job.run, event, fence)
     return event.seconds
 
 

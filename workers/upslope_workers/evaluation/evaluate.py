@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
+from upslope_evidence.database import patiently
 from upslope_evidence.errors import TrialError
 from upslope_evidence.events import ItemsScored
 from upslope_evidence.leases import Lease
@@ -33,6 +34,7 @@ async def evaluate(site: Site, job: EvaluateJob, fence: Lease | None) -> float:
     except TrialError as error:
         if job.split != "test":
             raise
+        site.check_disk()
         recorder.fail_the_rest(str(error))  # A finalist cannot withdraw from the verdict by breaking.
         return 0
     finally:
@@ -79,7 +81,7 @@ class _Recorder:
             items=tuple(trace.item for trace in traces),
             metrics={name: tuple(trace.metrics.get(name) for trace in traces) for name in names},
             failed=tuple(trace.item for trace in traces if trace.error is not None),
-            traces=self._store.blobs.put_json([trace.model_dump() for trace in traces]),
+            traces=patiently(lambda: self._store.blobs.put_json([trace.model_dump() for trace in traces])),
             paid=Cost(
                 usd=sum(call["usd"] for call in calls),
                 tokens=sum(call["input_tokens"] + call["output_tokens"] for call in calls),
@@ -89,4 +91,4 @@ class _Recorder:
                 tokens=max((call["reserved_tokens"] for call in calls), default=0),
             ),
         )
-        self._store.append(self._job.run, event, fence=self._fence)
+        self._store.append_patiently(self._job.run, event, self._fence)

@@ -67,6 +67,8 @@ class _Pipeline:
             for place in queue:
                 trace = await self._trace(place)
                 raise_fault(self._workflow, self._judge)  # A refused call says nothing about the candidate.
+                if trace.error is not None:
+                    self._site.check_disk()
                 take(trace)
 
         lanes = sum(concurrency_of(side, self._experiment) for side in (self._experiment.run, self._experiment.grade))
@@ -161,13 +163,15 @@ class _Pipeline:
     ) -> Channel:
         judge = self._experiment.models.of("judge")
         env = program.env | ({"UPSLOPE_JUDGE_MODEL": judge.model} if judge and grant is self._judge else {})
+        # A command that may call nothing needs no bridge to the gateway, and so no Python in its image.
+        can_call = grant and (program.python or grant.permit.models or grant.permit.services)
         launch = self._site.launch(
             argv_of(program, concurrency_of(program, self._experiment)),
             tree,
             readable=[SERVE_FUNCTION, files],
             writable=writable,
             env=env,
-            grant=grant,
+            grant=grant if can_call else None,
         )
         return Channel(self._site.sandbox, launch, program, grant.waited_seconds if grant else lambda _: 0)
 

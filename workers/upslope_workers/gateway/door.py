@@ -1,14 +1,15 @@
 """The HTTP side of the gateway: who is calling, for which item, what they ask for, and writing the answer back."""
 
 import re
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from aiohttp import web
 
-from upslope_evidence.errors import InputError
+from upslope_evidence.errors import InputError, UpslopeError
+from upslope_evidence.model_spec import ModelSpec
 from upslope_workers.gateway.account import Account
 from upslope_workers.gateway.exchange import Ending, Exchange, error_event
 from upslope_workers.gateway.orders import SERVICE_ROUTE, Model, Order, service_order
@@ -27,10 +28,25 @@ _PATH = re.compile(
 
 @dataclass(frozen=True)
 class Guest:
-    """An open grant, with its models by the name that goes on the wire."""
+    """An open grant, with its models by the name that goes on the wire.
+
+    A model is made ready at its first call, so one that is never called needs no key and is not started.
+    """
 
     account: Account
-    models: Mapping[str, Model]
+    models: Mapping[str, ModelSpec]
+    prepare: Callable[[ModelSpec], Awaitable[Model]]
+    ready: dict[str, Model] = field(default_factory=dict)
+
+    async def model(self, name: str) -> Model:
+        if name not in self.ready:
+            try:
+                with self.account.grant.waits.during(None) if self.models[name].provider == "local" else nullcontext():
+                    self.ready[name] = await self.prepare(self.models[name])
+            except UpslopeError as error:
+                self.account.trip(error)
+                raise Refusal(403, str(error)) from None
+        return self.ready[name]
 
 
 @dataclass
@@ -64,7 +80,7 @@ class Door:
             order = await self._order(guest, request, path, asked)
             return await _deliver(request, Exchange(guest.account, order, item))
         except Refusal as refusal:
-            for model in guest.models.values():
+            for model in guest.ready.values():
                 asked.body = model.upstream.scrub(asked.body)
             await guest.account.refuse(item, asked.model, asked.route, asked.body, refusal)
             return _whole(Ending.of(refusal))
@@ -81,7 +97,7 @@ class Door:
         if path["service"]:
             order = _service_order(guest, request, path, asked)
         elif route and request.method == "POST":
-            order = _model_order(guest, request, route, asked)
+            order = await _model_order(guest, request, route, asked)
         else:
             raise Refusal(404, f"The gateway serves GET /v1/models and POST /v1/ with one of: {', '.join(ROUTES)}.")
         if grant.fault:
@@ -123,7 +139,7 @@ def _service_order(guest: Guest, request: web.BaseRequest, path: re.Match[str], 
         raise Refusal(400, str(error)) from None
 
 
-def _model_order(guest: Guest, request: web.BaseRequest, route: Route, asked: _Asked) -> Order:
+async def _model_order(guest: Guest, request: web.BaseRequest, route: Route, asked: _Asked) -> Order:
     body = decode(asked.body)
     name = body.get("model")
     if not isinstance(name, str):
@@ -136,9 +152,9 @@ def _model_order(guest: Guest, request: web.BaseRequest, route: Route, asked: _A
             f"The model {asked.model} may not be called. The allowed ones are: {', '.join(guest.models) or 'none'}. "
             f'To allow it, add this line to models.workflow in the experiment: - "{provider}:{asked.model}"',
         )
-    asked.model = guest.models[name].spec.name
+    asked.model, model = guest.models[name].name, await guest.model(name)
     try:
-        return guest.models[name].order(route, body, _headers(request))
+        return model.order(route, body, _headers(request))
     except (ValueError, RecursionError):
         raise Refusal(400, "The request holds NaN or infinity, or is nested too deeply.") from None
 

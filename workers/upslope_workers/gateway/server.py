@@ -82,12 +82,14 @@ class Gateway:
 
     @asynccontextmanager
     async def grant(self, permit: Permit) -> AsyncIterator[Grant]:
-        """Raises InputError as `check_access` does. The token dies with the block, but paid calls are recorded."""
+        """Raises InputError if a service lacks its secret. The token dies with the block; paid calls are recorded."""
         check_access((), permit.services)
         # Where two models share a name on the wire, the first has it.
-        models = {spec.model: await self._catalogue.model(spec) for spec in reversed(permit.models)}
+        models = {spec.model: spec for spec in reversed(permit.models)}
         grant = Grant(permit)
-        self._door.guests[grant.token] = Guest(Account(grant, self._shared), dict(reversed(models.items())))
+        self._door.guests[grant.token] = Guest(
+            Account(grant, self._shared), dict(reversed(models.items())), self._catalogue.model
+        )
         try:
             yield grant
         finally:

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from upslope_evidence.errors import AccountError, BudgetError, OutageError, UpslopeError
+from upslope_evidence.errors import AccountError, OutageError, UpslopeError
 from upslope_evidence.ledger_rules import Amount
 
 Json = dict[str, Any]
@@ -69,7 +69,8 @@ class Refusal(Exception):
 
     @classmethod
     def of(cls, fault: UpslopeError) -> "Refusal":
-        return cls({OutageError: 503, AccountError: 403, BudgetError: 402}.get(type(fault), 402), str(fault), fault)
+        status = 503 if isinstance(fault, OutageError) else 403 if isinstance(fault, AccountError) else 402
+        return cls(status, str(fault), fault)
 
     @property
     def body(self) -> bytes:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from upslope_evidence.fleet import Gpu
+
 # In the values of `Launch.env`, this is replaced by the address at which the gateway answers inside the sandbox.
 GATEWAY_URL = "http://upslope-gateway"
 
@@ -25,6 +27,7 @@ class Launch:
     writable: Sequence[Path] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     gateway: Path | None = None
+    gpus: Sequence[Gpu] = ()
 
 
 @dataclass(frozen=True)

@@ -56,8 +56,10 @@ class Bubblewrap:
         (own / "hosts").write_text("127.0.0.1 localhost\n")
         yield _ISOLATION
         # Read-only, or a program could rewrite the first process's memory, and root the modes of the host's /proc.
-        yield "--proc", "/proc", "--remount-ro", "/proc"
+        # But CUDA names its threads through /proc/self, and does not start if it cannot.
+        yield "--proc", "/proc", *(() if launch.gpus else ("--remount-ro", "/proc"))
         yield "--dev", "/dev"
+        yield from _gpu_devices(launch)
         yield from _private_devices(own)
         for inside, source in layout.own_folders(own).items():
             yield "--bind", source, inside
@@ -90,6 +92,16 @@ def _mounts(view: View) -> Iterator[Option]:
             yield "--symlink", target, link
     for path in masks:
         yield "--remount-ro", path
+
+
+def _gpu_devices(launch: Launch) -> Iterator[Option]:
+    """The other GPUs' device files are absent, so no variable can bring them back."""
+    for gpu in launch.gpus:
+        yield "--dev-bind", gpu.device, Path("/dev", gpu.device.name)
+    if launch.gpus:
+        for name in ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools"):
+            yield "--dev-bind-try", launch.gpus[0].device.with_name(name), Path("/dev", name)
+        yield "--ro-bind", "/sys", "/sys"
 
 
 def _private_devices(own: Path) -> Iterator[Option]:

@@ -9,14 +9,14 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
 import docker
 from docker.errors import APIError, DockerException, NotFound
 from docker.models.containers import Container
-from docker.types import LogConfig, Mount, Ulimit
+from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
 from upslope_evidence.errors import InputError, OutageError
 from upslope_evidence.experiment import Environment, SandboxConfig
@@ -87,7 +87,11 @@ class Docker:
         return process
 
     def _options(self, launch: Launch, files: list[Mount], limits: Limits) -> dict[str, Any]:
+        uuids = [gpu.uuid for gpu in launch.gpus]
+        # CUDA images ask for every GPU through this variable, which a host whose default runtime is NVIDIA's obeys.
+        launch = replace(launch, env={**launch.env, "NVIDIA_VISIBLE_DEVICES": ",".join(uuids) or "void"})
         return {
+            "device_requests": [DeviceRequest(device_ids=uuids, capabilities=[["gpu"]])] if uuids else None,
             "entrypoint": ["/bin/sh", "-c", layout.BELOW_SHELL, "sandbox"],
             "command": layout.bridged(launch, "python3"),
             "working_dir": str(launch.cwd.resolve()),

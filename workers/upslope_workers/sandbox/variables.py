@@ -21,14 +21,19 @@ def variables(launch: Launch, *, home: Path, search_path: str, port: int) -> dic
     # bubblewrap reads its options split at zero bytes, so a value that held one could add options.
     if any("\0" in name + value for name, value in launch.env.items()):
         raise ValueError("a variable holds a zero byte")
-    return {
-        "PATH": search_path,
-        "HOME": str(home),
-        "TMPDIR": str(home),
-        "LANG": "C.UTF-8",
-        # git gives up if the system's settings exist and cannot be read.
-        "GIT_CONFIG_NOSYSTEM": "1",
-        "PYTHONDONTWRITEBYTECODE": "1",
-        "PYTHONHASHSEED": "0",
-        "PYTHONNOUSERSITE": "1",
-    } | {name: value.replace(GATEWAY_URL, f"http://127.0.0.1:{port}") for name, value in launch.env.items()}
+    gpus = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in launch.gpus)} if launch.gpus else {}
+    return (
+        gpus
+        | {
+            "PATH": search_path,
+            "HOME": str(home),
+            "TMPDIR": str(home),
+            "LANG": "C.UTF-8",
+            # git gives up if the system's settings exist and cannot be read.
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "PYTHONHASHSEED": "0",
+            "PYTHONNOUSERSITE": "1",
+        }
+        | {name: value.replace(GATEWAY_URL, f"http://127.0.0.1:{port}") for name, value in launch.env.items()}
+    )

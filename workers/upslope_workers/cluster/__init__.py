@@ -1,0 +1,1 @@
+"""Running jobs on workers that share only a database and a broker. Importing its modules needs the cluster extra."""
