@@ -2,6 +2,7 @@
 
 import random
 import signal
+import threading
 import time
 
 import upslope
@@ -34,13 +35,13 @@ def test_controllers_that_are_killed_or_restarted(paid, cluster):
 
 def test_workers_that_are_killed_or_restarted_mid_trial(paid, cluster):
     first, _, run = cluster.worker(), cluster.start("controller"), paid.submit()
-    paid.until_asked("for 2,", 8)
-    first.kill()
-    first.wait()
-    paid.mark(cluster.store)
+    with paid.held_at("for 2,", 8):
+        first.kill()
+        first.wait()
+        paid.mark(cluster.store)
     second = cluster.worker()
-    paid.until_asked("for 4,", 8)
-    second.terminate()
+    with paid.held_at("for 4,", 8):
+        second.terminate()
     assert second.wait() == 0
     paid.mark(cluster.store)
     assert {job.deaths for job in cluster.board.survey()[1]} == {0}
@@ -52,8 +53,8 @@ def test_a_worker_frozen_past_its_lease_is_fenced_off_when_it_thaws(paid, cluste
     cluster.store.leases.seconds = 3
     short = {"UPSLOPE_LEASE_SECONDS": "3"}
     frozen, _, run = cluster.worker(**short), cluster.start("controller", **short), paid.submit()
-    paid.until_asked("for 2,", 8)
-    frozen.send_signal(signal.SIGSTOP)
+    with paid.held_at("for 2,", 8):
+        frozen.send_signal(signal.SIGSTOP)
     paid.mark(cluster.store)
     other = cluster.worker()
     eventually(lambda: [job for job in cluster.jobs(other.name) if job.deaths])
@@ -78,19 +79,19 @@ def test_jobs_delivered_twice_and_to_the_wrong_worker(paid, cluster):
 
 def test_redis_and_postgresql_restarted_and_the_model_failing(paid, cluster):
     nodes, run = [cluster.worker(), cluster.start("controller")], paid.submit()
-    paid.until_asked("for 2,", 4)
-    cluster.redis.stop()
+    with paid.held_at("for 2,", 4):
+        cluster.redis.stop()
     eventually(lambda: [job for job in cluster.board.survey()[1] if job.state != "running"])
     cluster.redis.start()
 
-    paid.until_asked("for 4,", 6)
-    paid.mark(cluster.store)
-    cluster.postgres.stop()
+    with paid.held_at("for 4,", 6):
+        paid.mark(cluster.store)
+        cluster.postgres.stop()
     time.sleep(2)
     cluster.postgres.start()
 
-    paid.until_asked("WORKFLOW 3")
-    paid.failing_until = time.monotonic() + 1.5
+    with paid.held_at("WORKFLOW 3"):
+        paid.failing_until = time.monotonic() + 1.5
     finishes(paid, cluster, run)
     assert [node.poll() for node in nodes] == [None, None]
     assert run.spend.tokens == paid.server.tokens
@@ -99,8 +100,8 @@ def test_redis_and_postgresql_restarted_and_the_model_failing(paid, cluster):
 def test_ctrl_c_and_stop_end_the_workers_jobs(paid, cluster):
     cluster.worker()
     engineer = cluster.start("run", paid.project.file, paid.overlay)
-    paid.until_asked("for 2,", 6)
-    engineer.send_signal(signal.SIGINT)
+    with paid.held_at("for 2,", 6):
+        engineer.send_signal(signal.SIGINT)
     assert (engineer.wait(), cluster.board.survey()[1], cluster.sandboxes()) == (0, [], [])
     run = upslope.open_run("last")
     assert cluster.start("resume", run.id, "--submit").wait() == 0
@@ -109,8 +110,9 @@ def test_ctrl_c_and_stop_end_the_workers_jobs(paid, cluster):
 
     cluster.start("resume", run.id, "--submit").wait()
     cluster.start("controller")
-    paid.until_asked("for 4,", 6)
-    run.stop()
+    with paid.held_at("for 4,", 6):
+        threading.Timer(1, paid.moving.set).start()
+        run.stop()
     assert (run.status, cluster.board.survey()[1], cluster.sandboxes()) == ("stopped", [], [])
     paid.mark(cluster.store)
     finishes(paid, cluster, upslope.resume(run.id))

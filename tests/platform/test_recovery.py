@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import subprocess
+import threading
 import time
 from contextlib import contextmanager
 
@@ -38,17 +39,18 @@ def test_sigkill_at_random_points(paid, machine):
 
 def test_ctrl_c_and_stop_keep_even_the_replies_in_flight(paid, machine):
     controller = machine.start("run", paid.project.file, paid.overlay)
-    paid.until_asked("for 2,", 6)
-    refused = cli("resume", "last", check=False)
-    assert refused.returncode == 2 and "still running" in refused.stderr
-    controller.send_signal(signal.SIGINT)
+    with paid.held_at("for 2,", 6):
+        refused = cli("resume", "last", check=False)
+        assert refused.returncode == 2 and "still running" in refused.stderr
+        controller.send_signal(signal.SIGINT)
     assert controller.wait() == 0 and "Next: upslope resume" in (controller.folder / "log").read_text()
     run = upslope.open_run("last")
     assert (run.status, run.verdict, run.seed.scores.get("test")) == ("stopped", None, None)
 
     controller = machine.start("resume", "last")
-    paid.until_asked("for 4,", 6)
-    run.stop()
+    with paid.held_at("for 4,", 6):
+        threading.Timer(1, paid.moving.set).start()
+        run.stop()
     assert (run.status, controller.wait()) == ("stopped", 0)
     machine.assert_tidy()
     paid.mark(machine.store)

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import threading
 import time
 from collections import Counter
 from contextlib import contextmanager
@@ -106,6 +107,8 @@ class PaidRun:
         self.overlay = project.overlay(**self.keys)
         self.marks = []
         self.failing_until = 0
+        self.moving = threading.Event()
+        self.moving.set()
 
     @staticmethod
     @contextmanager
@@ -116,7 +119,8 @@ class PaidRun:
             if paid.failing_until > time.monotonic():
                 return Reply("Busy.", status=(429, 500)[len(server.requests) % 2])
             titles = ["asks 1", "asks more", "asks 4"] if "Refine:" in request.text else ["asks 1", "asks 0", "asks 2"]
-            time.sleep(0.08)
+            time.sleep(0.03)
+            paid.moving.wait(100)
             return Team(titles, code=code)(request)
 
         with ScriptedServer(respond) as server:
@@ -126,8 +130,15 @@ class PaidRun:
     def submit(self):
         return upslope.submit(self.project.file, self.keys)
 
-    def until_asked(self, text, count=1):
+    @contextmanager
+    def held_at(self, text, count=1):
+        """Waits until that many requests have held `text`, and answers none during the block."""
         eventually(lambda: sum(text in request.text for request in list(self.server.requests)) >= count)
+        self.moving.clear()
+        try:
+            yield
+        finally:
+            self.moving.set()
 
     def mark(self, store):
         """Notes which replies are on the record at the moment of a fault."""

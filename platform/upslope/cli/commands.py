@@ -213,7 +213,8 @@ def _follow(launch: "Launch", as_json: bool) -> None:
     output, found = Output(stderr=as_json), launch.run
     output.say(f"Run {found.id}", "bold")
     output.say(origin_in_words(found.journal.state.start))
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # A shell starts background jobs with the first ignored.
+        signal.signal(number, signal.default_int_handler)
     try:
         with follow(found.journal, output):
             launch.drive()

@@ -64,10 +64,11 @@ def show_run(run: Run, output: Output) -> None:
     state = run.journal.state
     output.say(f"Run {run.id}", "bold")
     output.say(origin_in_words(state.start))
-    output.say(f"Files: {run.folder()}\n")
+    output.say(f"Sandbox: {state.sandbox or 'none used yet'}. Files: {run.folder()}\n")
+    words = {} if run.status == "running" else {"running": "unfinished"}
     output.table(
         ("trial", "parent", "status", *SPLITS, "hypothesis"),
-        [(t.id, t.parent or "", t.status, *_scores(t), _title(t)) for t in state.trials.values()],
+        [(t.id, t.parent or "", words.get(t.status, t.status), *_scores(t), _title(t)) for t in state.trials.values()],
     )
     show_ending(run, output)
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 from kombu.exceptions import OperationalError
 
-from upslope_evidence.board import Board, Delivery, Outcome
+from upslope_evidence.board import Board, Outcome
 from upslope_evidence.errors import InputError, StoreError, UpslopeError
 from upslope_evidence.events import Waiting
 from upslope_evidence.fleet import Posting, could_serve
@@ -37,7 +37,8 @@ class Cluster:
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator["Cluster"]:
-        await asyncio.to_thread(self._check_broker)
+        if problem := await asyncio.to_thread(self._broker_problem):
+            raise InputError(f"{problem} Check UPSLOPE_BROKER_URL.")
         chores = [asyncio.create_task(self._poll()), asyncio.create_task(self._sweep())]
         try:
             yield self
@@ -47,7 +48,7 @@ class Cluster:
 
     def post(self, posting: Posting, job: Job) -> str:
         ticket, deliveries = self.board.post(posting, job.trial, job.model_dump_json())
-        self._deliver(deliveries)
+        deliver(self._app, deliveries)
         return ticket
 
     def outcome(self, ticket: str) -> "asyncio.Future[Outcome | None]":
@@ -62,17 +63,13 @@ class Cluster:
                     return
                 await asyncio.sleep(0.1)
 
-    def _check_broker(self) -> None:
+    def _broker_problem(self) -> str | None:
         with self._app.connection_for_write() as connection:
             try:
                 connection.ensure_connection(max_retries=0)
             except OperationalError as error:
-                message = f"The broker {connection.as_uri()} does not answer ({error}). Check UPSLOPE_BROKER_URL."
-                raise InputError(message) from None
-
-    def _deliver(self, deliveries: list[Delivery]) -> None:
-        if deliveries:
-            self.broker_is_up = deliver(self._app, deliveries)
+                return f"The broker {connection.as_uri()} does not answer ({error})."
+        return None
 
     async def _poll(self) -> None:
         while True:
@@ -85,8 +82,9 @@ class Cluster:
     async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
+            self.broker_is_up = await asyncio.to_thread(self._broker_problem) is None
             with suppress(StoreError):
-                await asyncio.to_thread(lambda: self._deliver(self.board.sweep()))
+                await asyncio.to_thread(lambda: deliver(self._app, self.board.sweep()))
 
 
 class CeleryDispatcher:
