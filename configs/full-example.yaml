@@ -52,7 +52,7 @@ budget:
   minutes: 120
   concurrency: 4
   trial: {tokens: 2000000, seconds: 1800}
-search: {hypotheses: 8, dispatch: 4, rank: true, race: true, analyse: true, finalists: 3, seed: 0}
+search: {hypotheses: 8, dispatch: 4, rank: true, race: true, reuse: true, analyse: true, finalists: 3, seed: 0}
 editor: {kind: auto, turns: 25, repairs: 2}  # or command: "my-agent --brief $UPSLOPE_BRIEF"
 sandbox: {kind: auto, memory_gb: 4, disk_gb: 2, processes: 512}
 environment: {requirements: requirements.txt}  # default: the interpreter that runs Upslope

@@ -163,6 +163,7 @@ class TrialEnded(TrialEvent):
     reason: str | None = None
     detail: str | None = None
     cut_short: bool = False
+    lost_race: bool = False
 
 
 class TrialAnalysed(TrialEvent):

@@ -106,6 +106,7 @@ class Search(Section):
     dispatch: PositiveInt = 4
     rank: bool = True
     race: bool = True
+    reuse: bool = True
     analyse: bool = True
     finalists: PositiveInt = 3
     seed: NonNegativeInt = 0
@@ -226,3 +227,8 @@ class Experiment(Section):
     def is_timed(self) -> bool:
         """Whether scores may be timings, which work running alongside would disturb."""
         return self.objective.metric == "seconds" or self.data is None
+
+    @property
+    def reuses_calls(self) -> bool:
+        """Not where time is scored: a reply from the record cannot show how calls would have overlapped."""
+        return self.search.reuse and not self.is_timed and "seconds" not in self.objective.at_most

@@ -43,6 +43,10 @@ class Scores:
     def missing(self, trial: str, split: Split, repeat: int) -> list[int]:
         return np.flatnonzero(~self._pass(trial, split, repeat).done).tolist()
 
+    def has_any(self, trial: str, split: Split) -> bool:
+        """Whether any item has succeeded."""
+        return not np.isnan(self._raw(trial, split, self._state.experiment.objective.metric)).all()
+
     def cost_per_item(self, trial: str) -> Cost:
         usd, tokens, items = self._paid[trial]
         seconds = sum(scored.seconds for scored in self._state.trials[trial].splits.values())
@@ -53,13 +57,26 @@ class Scores:
         objective = self._state.experiment.objective
         return np.asarray(self._filled(trial, split, objective.metric, objective.sign).mean(axis=0))
 
+    def first_repeat(self, trial: str, split: Split) -> Values:
+        """The objective for each item, with NaN where it failed or has not been scored."""
+        return np.asarray(self._raw(trial, split, self._state.experiment.objective.metric)[0])
+
+    def failure(self, trial: str, split: Split) -> float:
+        """What a failed item of this trial counts as."""
+        objective = self._state.experiment.objective
+        return self._failure(trial, split, objective.metric, objective.sign)
+
     def gains(self, trial: str, base: str, split: Split) -> Values:
-        """How much better `trial` is than `base` on each item. A failure is never better than anything."""
+        """How much better `trial` is than `base` on each item. A failure is never better than anything.
+
+        An item that `trial` has not been scored on counts as no change.
+        """
         objective = self._state.experiment.objective
         ours, theirs = (self._filled(t, split, objective.metric, objective.sign) for t in (trial, base))
         gains = np.where(np.isclose(ours, theirs, rtol=1e-12, atol=0), 0, objective.sign * (ours - theirs))
         failed = np.isnan(self._raw(trial, split, objective.metric))
-        return np.asarray(np.where(failed, np.minimum(gains, 0), gains).mean(axis=0))
+        done = [self._pass(trial, split, repeat).done for repeat in self._state.repeats(split)]
+        return np.asarray((np.where(failed, np.minimum(gains, 0), gains) * done).mean(axis=0))
 
     def total(self, trial: str, split: Split, seconds: float) -> SplitScored:
         objective = self._state.experiment.objective
@@ -96,14 +113,14 @@ class Scores:
 
     def _filled(self, trial: str, split: Split, metric: str, sign: int) -> Values:
         raw = self._raw(trial, split, metric)
-        if not np.isnan(raw).any():
-            return raw
+        return np.where(np.isnan(raw), self._failure(trial, split, metric, sign), raw) if np.isnan(raw).any() else raw
+
+    def _failure(self, trial: str, split: Split, metric: str, sign: int) -> float:
         objective = self._state.experiment.objective
-        failure = objective.failure_score if metric == objective.metric else None
-        if failure is None:
-            seen = [raw, self._raw(SEED, split, metric), self._raw(SEED, "train", metric)]
-            failure = failure_value(np.concatenate(seen, axis=None), sign)
-        return np.where(np.isnan(raw), failure, raw)
+        if metric == objective.metric and objective.failure_score is not None:
+            return objective.failure_score
+        seen = [self._raw(trial, split, metric), self._raw(SEED, split, metric), self._raw(SEED, "train", metric)]
+        return failure_value(np.concatenate(seen, axis=None), sign)
 
 
 def failure_value(seen: Values, sign: int) -> float:

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from upslope_evidence.base import Section
 from upslope_evidence.experiment import Split
+from upslope_evidence.race import Race
 from upslope_evidence.records import Hash, Revision
 
 
@@ -38,12 +39,17 @@ class EditJob(_Job):
 
 
 class EvaluateJob(_Job):
-    """Scores a commit on some items. Calls are fresh for each commit, split and repeat."""
+    """Scores a commit on some items. With a `race`, it stops when that is lost.
+
+    With `reuse`, a model call that another commit made for the same item and repeat is answered from the record.
+    """
 
     revision: Revision
     split: Split
     items: tuple[int, ...]
     repeat: int
+    reuse: bool
+    race: Race | None = None
 
 
 Job = EditJob | EvaluateJob

@@ -65,6 +65,7 @@ class Site:
         models: Sequence[ModelSpec | None],
         trial: str | None = None,
         services: Mapping[str, Service] | None = None,
+        model_record: str | None = None,
     ) -> AbstractAsyncContextManager[Grant]:
         permit = Permit(
             run=self.run,
@@ -76,6 +77,7 @@ class Site:
             services=services or {},
             trial=trial,
             trial_tokens=allowance.trial_tokens,
+            model_record=model_record and f"{role}/{model_record}",
         )
         return self.gateway.grant(permit)
 

@@ -159,7 +159,7 @@ class Context:
 
     def moved(self, trial: Trial) -> tuple[list[int], list[int]]:
         """The train items on which it did better and worse than its parent, the greatest change first."""
-        if "train" not in trial.splits or trial.parent is None:
+        if trial.parent is None:
             return [], []
         gains = self.journal.scores.gains(trial.id, trial.parent, "train")
         order = gains.argsort(kind="stable").tolist()

@@ -177,6 +177,7 @@ class Controller:
             self._journal.append(await analyse(self._context, trial, self._purse.for_search()))
 
         wanted = "analyst" in self._state.experiment.search_models and not self._state.start.patches
-        if wanted and trial.status not in ("running", "dropped") and not trial.analysed:
+        has_lesson = trial.end and (trial.status != "dropped" or trial.end.lost_race)
+        if wanted and has_lesson and not trial.analysed:
             self._analyses = {task for task in self._analyses if not task.done() or task.exception()}
             self._analyses.add(asyncio.create_task(record()))

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 from upslope.search.gate import passes
 from upslope.search.purse import Purse, TooDearError
+from upslope.search.racing import race_against_frontier
 from upslope_evidence.errors import InputError, OutageError, StoreError, TrialError
 from upslope_evidence.events import TrialEnded
 from upslope_evidence.experiment import Split
 from upslope_evidence.journal import Journal
+from upslope_evidence.race import SMALLEST_BATCH, Race
 from upslope_evidence.records import SEED
 from upslope_evidence.state import Trial
 from upslope_workers.jobs import Allowance, Dispatcher, EditJob, EvaluateJob, Job
@@ -16,8 +18,11 @@ from upslope_workers.jobs import Allowance, Dispatcher, EditJob, EvaluateJob, Jo
 # The gateway has already been patient for minutes by the time a job reports an outage.
 OUTAGE_PAUSES_SECONDS = (1, 15, 60)
 KNOWN_COMMITS = 200
-PROBE_ITEMS = 4
 CANARY_REPEAT = 1_000_000
+
+
+class RaceLostError(Exception):
+    pass
 
 
 class Trials:
@@ -48,14 +53,17 @@ class Trials:
             await self._edit(trial)
             if (first := self._state.first_with_commit[trial.commit or ""]) != trial.id:
                 return self._journal.append(TrialEnded(trial=trial.id, status="dropped", reason=f"it repeats {first}"))
-            probe_seconds = await self._probe_cost(trial)
+            race = race_against_frontier(self._journal)
+            probe_seconds = await self._probe_cost(trial, race)
             async with self._purse.admit(trial):
-                await self._score(trial, split, probe_seconds)
+                await self._score(trial, split, probe_seconds, race)
                 if not self._state.experiment.search.race or passes(self._journal, trial, self._state.frontier, split):
                     split = "dev"
                     await self._score(trial, split)
             unmet = sorted({rule for scored in trial.splits.values() for rule in scored.unmet})
             end = TrialEnded(trial=trial.id, status="scored", reason=f"it misses {', '.join(unmet)}" if unmet else None)
+        except RaceLostError as error:
+            end = TrialEnded(trial=trial.id, status="dropped", reason=str(error), lost_race=True)
         except TooDearError as error:
             end = TrialEnded(trial=trial.id, status="dropped", reason=str(error), cut_short=True)
         except TrialError as error:
@@ -64,7 +72,13 @@ class Trials:
         return self._journal.append(end)
 
     async def evaluate(
-        self, trial: Trial, split: Split, items: Sequence[int], repeat: int, allowance: Allowance
+        self,
+        trial: Trial,
+        split: Split,
+        items: Sequence[int],
+        repeat: int,
+        allowance: Allowance,
+        race: Race | None = None,
     ) -> float:
         revision = trial.revision
         assert revision
@@ -77,6 +91,8 @@ class Trials:
             split=split,
             items=tuple(items),
             repeat=repeat,
+            reuse=self._state.experiment.reuses_calls and split != "test",
+            race=race,
         )
         return await self._dispatch(job) if items else 0
 
@@ -103,35 +119,53 @@ class Trials:
         if trial.edit.problem:
             raise TrialError(trial.edit.problem)
 
-    async def _score(self, trial: Trial, split: Split, seconds: float = 0) -> None:
+    async def _score(self, trial: Trial, split: Split, seconds: float = 0, race: Race | None = None) -> None:
         if split in trial.splits:
             return
         for repeat in self._state.repeats(split):
             missing = self._journal.scores.missing(trial.id, split, repeat)
             # Without data each sample gets a fresh process, so that none can profit from the one before.
             for items in [missing] if self._state.experiment.data else [[item] for item in missing]:
-                seconds += await self._evaluate_or_blame(trial, split, items, repeat, seconds)
-        total = self._journal.scores.total(trial.id, split, seconds)
-        if total.failed_items == self._state.start.splits[split].size * len(self._state.repeats(split)):
-            raise TrialError(f"it failed on every item: {self._journal.traces(trial.id, split)[0].error}")
-        self._journal.append(total)
+                seconds += await self._evaluate_or_blame(trial, split, items, repeat, seconds, None if repeat else race)
+            if self._journal.scores.missing(trial.id, split, repeat):
+                self._raise_if_all_failed(trial, split)
+                raise RaceLostError(self._standing(trial))
+        self._raise_if_all_failed(trial, split)
+        self._journal.append(self._journal.scores.total(trial.id, split, seconds))
 
-    async def _probe_cost(self, trial: Trial) -> float:
+    def _raise_if_all_failed(self, trial: Trial, split: Split) -> None:
+        if not self._journal.scores.has_any(trial.id, split):
+            raise TrialError(f"it failed on every item that it ran: {self._journal.traces(trial.id, split)[0].error}")
+
+    def _standing(self, trial: Trial) -> str:
+        """Counts, since a mean over some of the items would be mistaken for a score."""
+        scores, rival = self._journal.scores, self._state.frontier.id
+        gains = scores.gains(trial.id, rival, "train")
+        count = len(gains) - len(scores.missing(trial.id, "train", 0))
+        better, worse = (gains > 0).sum(), (gains < 0).sum()
+        return f"after {count} train items it was better than {rival} on {better} and worse on {worse}"
+
+    async def _probe_cost(self, trial: Trial, race: Race | None) -> float:
         """Scores a few items first where calls are made, to learn what the rest will cost."""
         experiment, scores = self._state.experiment, self._journal.scores
         if not (experiment.models.workflow or experiment.services or scores.cost_per_item(SEED).tokens):
             return 0
-        first = [
-            item for item in scores.missing(trial.id, "train", 0) if item < (PROBE_ITEMS if experiment.data else 1)
-        ]
+        order, missing = race.order if race else range(SMALLEST_BATCH), set(scores.missing(trial.id, "train", 0))
+        first = [item for item in order[: SMALLEST_BATCH if experiment.data else 1] if item in missing]
         return await self._evaluate_or_blame(trial, "train", first, 0, 0)
 
     async def _evaluate_or_blame(
-        self, trial: Trial, split: Split, items: Sequence[int], repeat: int, seconds_so_far: float
+        self,
+        trial: Trial,
+        split: Split,
+        items: Sequence[int],
+        repeat: int,
+        seconds_so_far: float,
+        race: Race | None = None,
     ) -> float:
         """An outage that only this trial meets is its own doing, and must not stop the run."""
         try:
-            return await self.evaluate(trial, split, items, repeat, self._purse.for_search(trial, seconds_so_far))
+            return await self.evaluate(trial, split, items, repeat, self._purse.for_search(trial, seconds_so_far), race)
         except OutageError as outage:
             if (
                 isinstance(outage, StoreError)

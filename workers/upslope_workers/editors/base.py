@@ -51,6 +51,7 @@ class Bench:
             split="train",
             items=tuple(places),
             repeat=0,
+            reuse=self.site.experiment.reuses_calls,
         )
         traces: list[Trace] = []
         await run_items(self.site, job, traces.append)

@@ -1,7 +1,8 @@
 """The evaluate job: scores the items that have no score yet, and stores the results as they arrive."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from upslope_evidence.database import patiently
 from upslope_evidence.errors import TrialError
@@ -20,12 +21,11 @@ HOPELESS_ITEMS = 16
 
 async def evaluate(site: Site, job: EvaluateJob, fence: Lease | None) -> float:
     earlier = site.store.find(ItemsScored, job.run, job.trial)
-    done = {item for e in earlier if (e.split, e.repeat) == (job.split, job.repeat) for item in e.items}
-    job = job.model_copy(update={"items": tuple(item for item in job.items if item not in done)})
-    if not job.items:
+    recorder = _Recorder(site, job, fence, earlier)
+    batches = _batches(job, recorder.merits)
+    if (first := next(batches, None)) is None:
         return 0
-    recorder = _Recorder(site, job, fence, any_success=any(len(e.failed) < len(e.items) for e in earlier))
-    work = asyncio.create_task(run_items(site, job, recorder.take))
+    work = asyncio.create_task(run_items(site, job, recorder.take, chain([first], batches)))
     try:
         while not work.done():
             await asyncio.wait([work], timeout=GATHER_SECONDS)
@@ -42,25 +42,50 @@ async def evaluate(site: Site, job: EvaluateJob, fence: Lease | None) -> float:
         await recorder.flush()
 
 
+def _batches(job: EvaluateJob, merits: Mapping[int, float | None]) -> Iterator[list[int]]:
+    """The items still to score. `merits` fills up between batches, and a lost race ends them."""
+    race = job.race
+    for count in race.checkpoints() if race else ():
+        assert race
+        if batch := [item for item in race.order[:count] if item not in merits]:
+            yield batch
+        if race.is_lost(merits, count):
+            return
+    if rest := [item for item in job.items if item not in merits]:
+        yield rest
+
+
 class _Recorder:
-    def __init__(self, site: Site, job: EvaluateJob, fence: Lease | None, *, any_success: bool) -> None:
+    """`merits` has every item of this split and repeat that is scored so far, with None for a failure."""
+
+    def __init__(self, site: Site, job: EvaluateJob, fence: Lease | None, earlier: Sequence[ItemsScored]) -> None:
         self._store = site.store
+        self._objective = site.experiment.objective
         self._job = job
         self._fence = fence
-        self._any_success = any_success
-        self._taken: set[int] = set()
+        self._any_success = any(len(event.failed) < len(event.items) for event in earlier)
         self._waiting: list[Trace] = []
         self._writing: asyncio.Future[None] | None = None
+        self.merits: dict[int, float | None] = {}
+        for event in earlier:
+            if (event.split, event.repeat) == (job.split, job.repeat):
+                values = event.metrics.get(self._objective.metric, [None] * len(event.items))
+                self.merits |= dict(zip(event.items, map(self._merit, values), strict=True)) | dict.fromkeys(
+                    event.failed
+                )
 
     def take(self, trace: Trace) -> None:
-        self._taken.add(trace.item)
+        self.merits[trace.item] = self._merit(trace.metrics[self._objective.metric] if trace.error is None else None)
         self._waiting.append(trace)
         self._any_success |= trace.error is None
-        if not self._any_success and len(self._taken) >= HOPELESS_ITEMS:
+        if not self._any_success and len(self.merits) >= HOPELESS_ITEMS:
             raise TrialError(f"it failed on each of its first {HOPELESS_ITEMS} items: {trace.error}")
 
     def fail_the_rest(self, reason: str) -> None:
-        self._waiting += [Trace(item=item, error=reason) for item in self._job.items if item not in self._taken]
+        self._waiting += [Trace(item=item, error=reason) for item in self._job.items if item not in self.merits]
+
+    def _merit(self, score: float | None) -> float | None:
+        return None if score is None else self._objective.sign * score
 
     async def flush(self) -> None:
         """A write that has begun is finished even if the job is cancelled meanwhile."""

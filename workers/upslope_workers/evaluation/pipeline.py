@@ -1,7 +1,7 @@
 """One item's way from the candidate's sandbox to the grader's. Only its output crosses, as data."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import asdict
 from pathlib import Path
@@ -26,21 +26,29 @@ def concurrency_of(program: Program, experiment: Experiment) -> int:
     return program.concurrency or (1 if timed or program.command else 8)
 
 
-async def run_items(site: Site, job: EvaluateJob, take: Callable[[Trace], None]) -> float:
-    """Hands `take` each item's trace as it arrives, and returns the seconds worked."""
-    experiment, record = site.experiment, f"{job.revision.commit}/{job.split}/{job.repeat}"
+async def run_items(
+    site: Site, job: EvaluateJob, take: Callable[[Trace], None], batches: Iterable[Sequence[int]] | None = None
+) -> float:
+    """Hands `take` each item's trace as it arrives, and returns the seconds worked.
+
+    Each of the `batches` is asked for only when the one before is done, and all go to the same processes.
+    """
+    experiment, shared = site.experiment, f"{job.split}/{job.repeat}"
+    record = f"{job.revision.commit}/{shared}"
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(scratch(site.cache))
         sides = [("workflow", experiment.models.workflow), ("judge", [experiment.models.of("judge")])]
         grants = [
             await stack.enter_async_context(
-                site.grant(role, record, job.allowance, models, job.trial, experiment.services)
+                site.grant(
+                    role, record, job.allowance, models, job.trial, experiment.services, shared if job.reuse else None
+                )
             )
             for role, models in sides
         ]
         tree = await site.check_out(job.revision, folder)
         pipeline = await stack.enter_async_context(aclosing(_Pipeline(site, job, folder, tree, *grants)))
-        _, seconds = await supervise(pipeline.run(job.items, take), job.allowance.trial_seconds, *grants)
+        _, seconds = await supervise(pipeline.run(batches or [job.items], take), job.allowance.trial_seconds, *grants)
         return seconds
 
 
@@ -60,10 +68,8 @@ class _Pipeline:
         self._candidate = self._channel(experiment.run, tree, self._inputs, workflow, writable)
         self._grader = self._channel(experiment.grade, site.grader_tree, self._graded, judge)
 
-    async def run(self, places: Sequence[int], take: Callable[[Trace], None]) -> None:
-        queue = iter(places)
-
-        async def work() -> None:
+    async def run(self, batches: Iterable[Sequence[int]], take: Callable[[Trace], None]) -> None:
+        async def work(queue: Iterator[int]) -> None:
             for place in queue:
                 trace = await self._trace(place)
                 raise_fault(self._workflow, self._judge)  # A refused call says nothing about the candidate.
@@ -72,7 +78,8 @@ class _Pipeline:
                 take(trace)
 
         lanes = sum(concurrency_of(side, self._experiment) for side in (self._experiment.run, self._experiment.grade))
-        await together(*(work() for _ in range(min(lanes, len(places)))))
+        for places in batches:
+            await together(*map(work, [iter(places)] * min(lanes, len(places))))
 
     async def aclose(self) -> None:
         await asyncio.gather(self._candidate.close(), self._grader.close())

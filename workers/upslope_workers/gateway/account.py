@@ -14,7 +14,7 @@ from upslope_evidence.ledger import NANODOLLARS_PER_USD, Recording, Settlement
 from upslope_evidence.ledger_rules import Amount, Payer
 from upslope_workers.gateway.clerk import Clerk
 from upslope_workers.gateway.grant import Grant
-from upslope_workers.gateway.orders import Order
+from upslope_workers.gateway.orders import SERVICE_ROUTE, Order
 from upslope_workers.gateway.permit import Call
 from upslope_workers.gateway.upstream import Upstream
 from upslope_workers.gateway.wire import JSON_TYPE, Refusal, encode
@@ -52,7 +52,9 @@ class Account:
         self._failed_bytes = 0
 
     def take_replay_key(self, order: Order, item: str | None) -> str:
-        call = [self.payer.run, self.grant.permit.record, item, order.model, order.route]
+        permit = self.grant.permit
+        record = permit.record if order.route == SERVICE_ROUTE else permit.model_record or permit.record
+        call = [self.payer.run, record, item, order.model, order.route]
         digest = hashlib.sha256(encode(call) + order.identity).hexdigest()
         number = next(
             n for n in itertools.count(self._next_number.get(digest, 0)) if f"{digest}:{n}" not in self._replay_keys
