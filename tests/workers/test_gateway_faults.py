@@ -13,7 +13,7 @@ import pytest
 
 from support.gateway_rig import CHAT_ROUTES, CLAUDE, GPT, KEY, QWEN, anyio_backend, rig, until  # noqa: F401
 from support.scripted import Reply
-from upslope_evidence.errors import AccountError, InputError, OutageError, TrialError
+from upslope_evidence.errors import AccountError, InputError, OutageError, StoreError, TrialError
 from upslope_evidence.model_spec import ModelSpec, Service
 from upslope_workers import local
 from upslope_workers.gateway import account, check_access
@@ -177,7 +177,7 @@ async def test_a_long_database_outage_is_a_fault_but_the_paid_reply_is_recorded_
                 rig.server.closing.set()
                 assert await asking == "Paid."
                 assert (await two.post()).status_code == 503
-        assert (type(one.grant.fault), type(two.grant.fault)) == (OutageError, OutageError)
+        assert (type(one.grant.fault), type(two.grant.fault)) == (StoreError, StoreError)
         async with rig.caller(gateway=gateway, record="edit") as again:
             assert await again.ask("chat") == "Paid."
     assert (len(rig.server.requests), rig.spend.tokens) == (1, rig.server.tokens)
