@@ -108,7 +108,8 @@ def _panel(landscape: Landscape, runs: Runs, unit: Unit) -> dict[str, object]:
     """A run that has spent its budget keeps its last score."""
     shown = {name: list(runs[name].values()) for name in PLOTTED if name in runs}
     shown = {name: each for name, each in shown.items() if _are_whole(each)}
-    longest = max((fmean(run.wall_seconds for run in each) for each in shown.values()), default=1)
+    lengths = [fmean(run.wall_seconds for run in each) for name, each in shown.items() if not SYSTEMS[name].cached]
+    longest = max(lengths, default=1)
     xs = [(landscape.budget_usd if unit == "usd" else longest) * point / POINTS for point in range(POINTS + 1)]
     curves = {
         name: [astuple(mean([score_at(run, x, unit) for run in each])) for x in xs] for name, each in shown.items()

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from upslope_evidence.errors import UpslopeError
 
-LONGEST_RUN_SECONDS = 300
+LONGEST_RUN_SECONDS = 900
 
 
 class Step(BaseModel, frozen=True):

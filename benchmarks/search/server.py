@@ -84,7 +84,7 @@ class Server:
                 runner.run(site.cleanup())
 
     async def _open(self) -> web.ServerRunner:
-        site = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.1)
+        site = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=2)
         await site.setup()
         await web.TCPSite(site, "127.0.0.1", 0, backlog=512).start()
         return site
