@@ -2,7 +2,7 @@
 
 Set UPSLOPE_DATABASE_URL and UPSLOPE_BROKER_URL to servers that no other worker uses, then:
 
-    python benchmarks/cluster.py [SECONDS_PER_TRIAL...]
+    python -m benchmarks.cluster [SECONDS_PER_TRIAL...]
 """
 
 import json
@@ -19,7 +19,8 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
-import upslope
+from benchmarks.idle import try_idle_patches
+
 from upslope_evidence import events
 from upslope_evidence.board import Board
 from upslope_evidence.settings import Settings
@@ -60,40 +61,15 @@ def logged(nodes: list[Node], run: str, message: str) -> list[float]:
     return sorted(datetime.fromisoformat(line["timestamp"]).timestamp() for line in found)
 
 
-def try_sleepers(folder: Path, count: int, seconds: float, concurrency: int, on_event=None) -> upslope.Run:
-    """Each trial is a real edit job and a real evaluation, in both sandboxes, of one item that sleeps."""
-    project = Path(tempfile.mkdtemp(dir=folder))
-    (project / "main.py").write_text("def answer(item):\n    pass\n")
-    (project / "grader.py").write_text("def score(item, output):\n    return 0\n")
-    for number, split in enumerate(("train", "dev")):
-        (project / f"{split}.jsonl").write_text(f'{{"n": {number}}}\n')
-    patches = [folder / f"{number}.patch" for number in range(count)]
-    for number, patch in enumerate(patches):
-        change = f"-    pass\n+    __import__('time').sleep({seconds})  # {number}\n"
-        patch.write_text(f"--- a/main.py\n+++ b/main.py\n@@ -1,2 +1,2 @@\n def answer(item):\n{change}")
-    experiment = {
-        "goal": "Sleep.",
-        "repo": str(project),
-        "scope": ["main.py"],
-        "data": {"train": str(project / "train.jsonl"), "dev": str(project / "dev.jsonl"), "labels": []},
-        "run": {"python": "main:answer"},
-        "grade": {"python": "grader:score"},
-        "budget": {"concurrency": concurrency},
-    }
-    run = upslope.improve(experiment, patches=patches, on_event=on_event)
-    assert {trial.status for trial in run.trials} == {"scored"}
-    return run
-
-
 def throughput(folder: Path, seconds: float) -> float:
-    run = try_sleepers(folder, WAVES * WORKERS * SLOTS, seconds, 2 * WORKERS * SLOTS)
+    run = try_idle_patches(folder, WAVES * WORKERS * SLOTS, seconds=seconds, concurrency=2 * WORKERS * SLOTS)
     times = {type(record.event): record.at for record in run.journal.store.read(run.id)}
     return WAVES * seconds / (times[events.RoundClosed] - times[events.RoundStarted]).total_seconds()
 
 
 def dispatch_seconds(folder: Path, nodes: list[Node]) -> list[float]:
     """From one job's end on a worker to the next one's start, one job at a time: the whole round trip."""
-    run = try_sleepers(folder, 40, 0, 1)
+    run = try_idle_patches(folder, 40, concurrency=1)
     ends, starts = logged(nodes, run.id, "job ended"), logged(nodes, run.id, "job started")
     return [start - end for end, start in zip(ends, starts[1:], strict=False)]
 
@@ -112,7 +88,7 @@ def recovery_seconds(folder: Path, nodes: list[Node], board: Board) -> float:
         if isinstance(record.event, events.TrialEdited):
             threading.Timer(1, freeze).start()
 
-    run = try_sleepers(folder, 1, 5, 1, on_event)
+    run = try_idle_patches(folder, 1, seconds=5, on_event=on_event)
     return logged(nodes, run.id, "job started")[-1] - frozen_at[0]
 
 

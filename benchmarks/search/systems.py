@@ -9,7 +9,7 @@ from benchmarks.search.landscapes import Landscape
 
 SLOTS = 4
 ITEMS_AT_ONCE = 8
-MECHANISMS = ("race", "reuse", "overlap", "bets")
+MECHANISMS = ("race", "reuse")
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from upslope_evidence.events import RunResumed, RunSubmitted
 from upslope_evidence.experiment import Experiment
 from upslope_evidence.journal import Journal
 from upslope_evidence.settings import Settings
+from upslope_evidence.state import RunState
 from upslope_evidence.store import Record, Store, controller_lease
 from upslope_workers.gateway import check_access
 
@@ -114,11 +115,14 @@ def take_up(name: str, overrides: Sequence[str], *, finish: bool = False, here: 
             f"--set {fixed[0]}: A resumed run can change only {', '.join(RESUMABLE_KEYS)}. Start a new run."
         )
     experiment = state.experiment.model_copy(update={key: getattr(changed, key) for key in RESUMABLE_KEYS})
-    _check_comparable(state.experiment, experiment)
+    _check_comparable(journal, experiment)
     has_verdict = state.verdict is not None and state.best.id in state.verdict.gains
     if has_verdict and state.end and state.end.status in ("finished", "budget") and experiment == state.experiment:
         return Launch(run, layers)
     reopened = has_verdict and experiment != state.experiment
+    if reopened and not _has_more_to_try(state, experiment):
+        advice = "" if state.start.patches else f" Allow more: upslope resume {run.id} --set budget.trials=MORE"
+        raise InputError(f"Run {run.id} has its verdict, and has run all of its trials.{advice}")
     with _located(layers):
         _check_models(
             experiment,
@@ -151,9 +155,22 @@ def _check_models(experiment: Experiment, here: Settings | None, *, searching: b
         )
 
 
-def _check_comparable(old: Experiment, new: Experiment) -> None:
-    if [model.name for model in old.scoring_models] != [model.name for model in new.scoring_models]:
+def _check_comparable(journal: Journal, new: Experiment) -> None:
+    """The default model counts as the judge only if the grader has called it."""
+    is_judged = "judge" in journal.store.ledger.spend_by_role(journal.run)
+
+    def names(experiment: Experiment) -> list[str | None]:
+        judge = experiment.models.of("judge") if is_judged else None
+        return [*(model.name for model in experiment.models.workflow), judge.name if judge else None]
+
+    if names(journal.state.experiment) != names(new):
         raise InputError("A resumed run cannot change its workflow models or its judge. Start a new run.")
+
+
+def _has_more_to_try(state: RunState, experiment: Experiment) -> bool:
+    """Otherwise a second verdict would only be a second look at the same candidate."""
+    was_cut_short = any(trial.end and trial.end.cut_short for trial in state.candidates)
+    return was_cut_short or len(state.candidates) < (len(state.start.patches) or experiment.budget.trials)
 
 
 @contextmanager

@@ -216,3 +216,7 @@ def test_the_grader_may_ask_the_judge_and_the_candidate_may_not(project):
         run = project.attempt(solver(4), asks, models={"default": served(server, "wise")}, data={"test": None})
     assert outcomes(run) == [("promoted", 1, 1), ("failed", None, None)]
     assert set(run.journal.store.ledger.spend_by_role(run.id)) == {"judge"}
+    with pytest.raises(upslope.InputError, match="cannot change its workflow models or its judge"):
+        upslope.resume(run.id, settings=["models.default=openai:gpt-6-luna"])
+    with pytest.raises(upslope.InputError, match="has run all of its trials"):
+        upslope.resume(run.id, settings=["budget.usd=99"])
