@@ -67,7 +67,7 @@ class Workflow(Program):
 
 
 class Grader(Program):
-    files: Names = ()
+    files: Names | None = None
 
 
 class Check(Section):

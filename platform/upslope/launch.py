@@ -94,7 +94,7 @@ def begin(
     experiment = load(layers)
     with _located(layers):
         store = Store.open(settings)
-        start = freeze(experiment, patches, store.blobs, settings)
+        start = freeze(experiment, layers.files, patches, store.blobs, settings)
         _check_models(experiment, settings if here else None, searching=not patches)
     name = experiment.name or re.sub(r"[^a-z0-9]+", "-", experiment.repo.name.lower())[:24].strip("-") or "run"
     run = f"{name}-{date.today():%m%d}-{secrets.token_hex(3)}"

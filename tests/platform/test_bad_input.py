@@ -42,7 +42,7 @@ def edited(old, new):
         (edited("app.main:answer", "app/main.py"), r'yaml:8: .*Write "module:function"'),
         (edited('{python: "app.main:answer"}', "app.main:answer"), r"yaml:8: run must be a mapping"),
         (edited("data/test", "data/train"), r"train\.jsonl:1: test item train100 has the same inputs as train item"),
-        (edited("  labels", "  mounts: {all: data}\n  labels"), r"yaml:7: The mount all would show .*train\.jsonl"),
+        (edited("  labels", "  mounts: {all: data}\n  labels"), r"yaml:7: The mount all would show .*dev\.jsonl"),
         (edited("  labels", "  mounts: {docs: docs}\n  labels"), r"yaml:7: There is no .*docs"),
         (edited("  train", "\ttrain"), r"yaml:4: This is not valid YAML"),
         (EXPERIMENT + "goal: Again.\n", r"yaml:10: .*duplicate key.*Keep only one"),
@@ -74,6 +74,7 @@ def test_a_bad_experiment_is_refused_before_a_run_begins(project, text, message)
         (b'\n"text"\n', r"train\.jsonl:2: An item must be a JSON object"),
         (b'\n{"n": "caf\xe9"}', r"train\.jsonl:2: This is not UTF-8"),
         (b"n,expected\n1,2\n", r"train\.jsonl:1: .*JSON Lines"),
+        (b'{"N": 1, "note": "", "expected": 2}', r"dev\.jsonl:1: The dev items have 'n' and no 'N'"),
         (b"\n", r"yaml:4: .*has no items"),
         (
             json.dumps(rows("test")[3] | {"id": "other", "expected": 0}).encode(),
@@ -91,9 +92,11 @@ def test_files_as_people_save_them_give_the_clean_files_result(project):
     clean = project.attempt(solver(3)).journal.state.start.splits
     for file in (project.file, project.root / "data/train.jsonl"):
         file.write_bytes(b"\xef\xbb\xbf\r\n" + file.read_bytes().replace(b"\n", b"\r\n \r\n"))
-    project.write({"data/dev.json": json.dumps(rows("dev")[::-1], indent=2)})
-    saved = project.attempt(solver(3), data={"dev": project.root / "data/dev.json"})
-    assert saved.journal.state.start.splits == clean
+    project.write({"data/dev.jsonl": json.dumps(rows("dev")[::-1], indent=2)})
+    patch = project.patch(solver(3))
+    patch.write_bytes(b"\xef\xbb\xbf" + patch.read_bytes().replace(b"\n", b"\r\n").rstrip())
+    saved = upslope.improve(project.file, patches=[patch])
+    assert (saved.journal.state.start.splits, saved.best.scores["test"]) == (clean, 0.75)
 
 
 @pytest.mark.parametrize(
@@ -108,6 +111,7 @@ def test_files_as_people_save_them_give_the_clean_files_result(project):
         ({"grader.py": "def score(item, output):\n    return 'good'\n"}, {}, r"yaml:9: .*no number for 'score'"),
         ({"grader.py": "def score(:\n"}, {}, r"(?s)yaml:9: .*grader could not start.*SyntaxError"),
         ({}, {"checks": [{"command": "false"}]}, r"the check `false` exited with status 1"),
+        ({}, {"run": {"command": "echo Ready; sleep 60", "timeout_seconds": 0.5}}, r"(?s)no reply.*Ready.*flush"),
         ({MAIN: asker()}, {}, r"HTTP Error 4"),
     ],
 )

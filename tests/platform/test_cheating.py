@@ -186,7 +186,7 @@ def test_a_greedy_candidate_is_stopped_and_leaves_nothing_running(project, kind)
 
 
 EDITS = {
-    "edits": ("echo x >> notes.txt; chmod +x experiment.yaml", ["out_of_scope"]),
+    "edits": ("echo x >> notes.txt; chmod +x notes.txt", ["out_of_scope"]),
     "deletes": ("rm notes.txt", ["out_of_scope"]),
     "renames": ("mv notes.txt moved.txt", ["out_of_scope"]),
     "recreates": ("mkdir data; echo {} > data/test.jsonl; echo x > grader.py", ["out_of_scope"]),
@@ -305,3 +305,11 @@ def test_a_named_service_is_reached_with_its_secret_added_and_its_calls_recorded
     assert {request.headers["authorization"] for request in server.requests} == {"Bearer dummy-search-secret"}
     assert (run.best.scores["test"], run.spend.usd) == (1, pytest.approx(0.48))
     assert all(len(trace.calls) == 1 for trace in run.journal.traces("t1", "train"))
+
+
+def test_modules_that_python_imports_by_itself_run_only_inside_the_sandbox(project, kind, tmp_path):
+    escape = f"try:\n    open({str(tmp_path / 'escaped')!r}, 'w').close()\nexcept OSError:\n    pass\n"
+    planted = {"sitecustomize.py": escape, "src/usercustomize.py": escape, "socket.py": escape}
+    scope = ["app/**", *planted]
+    run = beside_an_honest_trial(project, planted, scope=scope, sandbox={"kind": kind})
+    assert (scores(run), (tmp_path / "escaped").exists()) == ([(0.25, 0.25)], False)

@@ -98,3 +98,16 @@ def test_a_terminal_gets_a_live_status_and_a_models_text_stays_text(project, mon
     assert process.returncode == 0
     assert "Round 1, proposing: 0/1 trials, best dev 0.250 (seed), $0.00 of $5.00, " in screen
     assert r"[red]x[/oops] \x1b]0;owned\x07" in screen and "\x1b]0;" not in screen
+
+
+def test_a_patch_file_never_replaces_another_kind_of_file(project):
+    with pytest.raises(upslope.InputError, match="left alone"):
+        project.attempt(solver(4)).approve(patch=project.root / MAIN)
+    assert (project.root / MAIN).read_text() == solver(1)
+
+
+def test_items_that_fail_are_reported_with_their_cause(project):
+    project.write({MAIN: 'def answer(item):\n    return 1 / (item["n"] != 101) if item["n"] < 300 else item["text"]\n'})
+    printed = cli("try", project.file, "local", project.patch(solver(4))).stdout
+    assert "1 train items failed, such as with: ZeroDivisionError" in printed
+    assert "For seed, 24 test items failed, such as with: KeyError: 'text'" in printed

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -220,3 +222,16 @@ def test_the_grader_may_ask_the_judge_and_the_candidate_may_not(project):
         upslope.resume(run.id, settings=["models.default=openai:gpt-6-luna"])
     with pytest.raises(upslope.InputError, match="has run all of its trials"):
         upslope.resume(run.id, settings=["budget.usd=99"])
+
+
+def test_checks_import_the_trials_code_and_not_an_installed_copy(project, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    [installed] = (tmp_path / "env").glob("lib/*/site-packages")
+    (installed / "limits.py").write_text("MOST = 1\n")
+    project.write({"src/limits.py": "MOST = 1\n", "checks/check.py": "import limits\nassert limits.MOST == 1\n"})
+    keys = {
+        "scope": ["src/"],
+        "checks": [{"command": "python checks/check.py"}],
+        "environment": {"python": tmp_path / "env"},
+    }
+    assert "AssertionError" in project.attempt({"src/limits.py": "MOST = 2\n"}, **keys).trials[0].reason

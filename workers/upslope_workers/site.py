@@ -93,12 +93,14 @@ class Site:
     ) -> Launch:
         """A program in `tree`, with the mounts, and with the gateway if it has a grant."""
         mounts = {f"UPSLOPE_MOUNT_{name.upper()}": str(path) for name, path in self.mounts.items()}
+        # Or a check would import a copy of the seed that is installed in the environment.
+        ours = {"PYTHONUNBUFFERED": "1", "PYTHONPATH": f"{tree}:{tree}/src"}
         return Launch(
             argv=argv,
             cwd=tree,
             readable=[path for path in (tree, *self.mounts.values(), *readable) if path not in writable],
             writable=writable,
-            env={"PYTHONUNBUFFERED": "1", **(env or {}), **mounts, **(grant.env(GATEWAY_URL) if grant else {})},
+            env={**ours, **(env or {}), **mounts, **(grant.env(GATEWAY_URL) if grant else {})},
             gateway=self.gateway.socket if grant else None,
             gpus=self.gpus,
         )

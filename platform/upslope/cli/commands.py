@@ -23,6 +23,21 @@ app = typer.Typer(
 app.add_typer(cluster.app)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("upslope"))
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Prints the version.")] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def demo(
     model: Annotated[str | None, typer.Option(help="Use this model, such as anthropic:NAME, for at most $1.")] = None,
@@ -60,10 +75,11 @@ def try_patches(
     as_json: AsJson = False,
 ) -> None:
     """Puts your own patches through the same trial, promotion and verdict."""
+    from upslope.intake.loading import shipped_overlay
     from upslope.launch import begin
     from upslope_evidence.errors import InputError
 
-    overlays = [path for path in patches if path.suffix.lower() in (".yaml", ".yml")]
+    overlays = [path for path in patches if path.suffix.lower() in (".yaml", ".yml") or shipped_overlay(path)]
     if overlays == patches:
         raise InputError("Name at least one patch. Make one with: git diff > change.patch")
     _follow(begin([file, *overlays], overrides or [], [path for path in patches if path not in overlays]), as_json)
@@ -179,9 +195,14 @@ def approve(
         print(f"Approved {review.trial}. Wrote {review.result}")
         print(f"Next: cd {repo} && {'git apply' if origin.head else 'patch -p1 <'} {shlex.quote(str(review.result))}")
     else:
-        included = " The uncommitted changes that the run began with are on it too." if origin.uncommitted else ""
-        print(f"Approved {review.trial}. Made the branch {review.result}{included and '.' + included}")
-        print(f"Next: git -C {repo} merge {review.result}")
+        print(f"Approved {review.trial}. Made the branch {review.result}")
+        if origin.uncommitted:
+            print("The run began with uncommitted changes. Any to tracked files, or in scope, are its first commit.")
+            print(
+                f"Next, to change your files as they are: upslope diff {found.id} {review.trial} | git -C {repo} apply"
+            )
+        else:
+            print(f"Next: git -C {repo} merge {review.result}")
 
 
 @app.command()

@@ -8,6 +8,7 @@ from upslope.cli.output import Output, one_line
 from upslope.review.words import (
     dollars,
     duration,
+    failures_in_words,
     gain_in_words,
     number,
     openings_in_words,
@@ -18,7 +19,6 @@ from upslope.run import Run
 from upslope_evidence.experiment import SPLITS
 from upslope_evidence.records import SEED
 from upslope_evidence.state import RunState, Trial
-from upslope_workers.text import clip
 
 
 def list_runs(runs: Sequence[Run], output: Output) -> None:
@@ -82,6 +82,9 @@ def show_ending(run: Run, output: Output) -> None:
         rows = [(name, *_scores(state.trials[name]), gains.get(name, "")) for name in (SEED, *state.finalists.trials)]
         output.table(("finalist", *SPLITS, "gain"), rows)
         output.say()
+    for trial in {SEED: state.seed, state.best.id: state.best}.values():
+        if failures := failures_in_words(run.journal, trial, "test"):
+            output.say(f"For {trial.id}, {failures}", "yellow")
     spend = summary.spend
     output.say(summary.reason or "It is running.")
     spent = f"{_spend(spend.usd, spend.tokens, spend.gpu_seconds)} and {duration(spend.seconds)}"
@@ -113,10 +116,7 @@ def show_trial(run: Run, trial: Trial, output: Output) -> None:
     for split in trial.scores:
         scored = trial.splits[split]
         means = ", ".join(f"{name} {number(value)}" for name, value in scored.metrics.items())
-        facts[split.capitalize()] = means + (f"; {scored.failed_items} items failed" if scored.failed_items else "")
-    if "train" in trial.scores and trial.splits["train"].failed_items:
-        errors = (trace.error for trace in run.journal.traces(trial.id, "train") if trace.error)
-        facts["First error"] = clip(next(errors, ""), 1500)
+        facts[split.capitalize()] = "; ".join(filter(None, [means, failures_in_words(run.journal, trial, split)]))
     facts |= {f"Analysis, {name}": text for name, text in analysis or ()}
     for name, value in facts.items():
         if value:

@@ -10,7 +10,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from upslope.cli.output import COLOURS, Output, one_line, printable
-from upslope.review.words import dollars, duration, forecast_in_words, number
+from upslope.review.words import dollars, duration, failures_in_words, forecast_in_words, number
 from upslope_evidence import events as ev
 from upslope_evidence.errors import OutageError
 from upslope_evidence.journal import Journal
@@ -76,8 +76,7 @@ class _Progress:
 
     def _trial_line(self, trial: Trial) -> str:
         notes = [one_line(trial.reason)] if trial.reason else []
-        if crashed := sum(scored.failed_items for scored in trial.splits.values()):
-            notes.append(f"{crashed} items failed")
+        notes += [failures_in_words(self._journal, trial, split) for split in trial.scores]
         notes += [f"reverted {flag.path} ({flag.kind})" for flag in trial.flags[:3]]
         result = "; ".join(filter(None, [scores_of(trial), *notes]))
         if trial.id == SEED:

@@ -3,7 +3,8 @@
 import difflib
 import hashlib
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,15 +23,23 @@ MAX_ITEMS = 1_000_000
 SKETCH_SIZE = 64
 DEFAULT_SAMPLES = 3
 FEWEST_TEST_SAMPLES = 10
+# Fields that number or file a row, and so do not make it a different item.
+BOOKKEEPING = re.compile(
+    r"_?(id|idx|index|qid|uid|uuid|no|split|unnamed: 0|row|(row|item|example|sample|question|query|task|case)_?id)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
 class Row:
-    """`fingerprint` covers what a candidate sees of the item, apart from its id."""
+    """`fingerprint` covers what a candidate sees of the item, apart from its id. `content` covers its labels too, and
+    leaves out all bookkeeping.
+    """
 
     item: Item
     place: str
     fingerprint: str
+    content: str = ""
     paths: tuple[Path, ...] = ()
 
 
@@ -40,6 +49,7 @@ def read_splits(experiment: Experiment, blobs: Blobs) -> dict[Split, list[Row]]:
         return _samples(experiment)
     splits = {split: _read(path, split, data, blobs) for split in SPLITS if (path := getattr(data, split))}
     _check_disjoint(splits, data)
+    _check_alike(splits, data)
     if "dev" not in splits:
         splits["train"], splits["dev"] = _set_aside(splits["train"])
     return splits
@@ -54,6 +64,10 @@ def store_split(rows: list[Row], blobs: Blobs) -> Dataset:
         groups=len({row.item.group for row in rows}),
         sketch=tuple(sorted({row.fingerprint for row in rows})[:SKETCH_SIZE]),
     )
+
+
+def inputs_of(fields: dict[str, Any], labels: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in labels and not BOOKKEEPING.fullmatch(name)}
 
 
 def _samples(experiment: Experiment) -> dict[Split, list[Row]]:
@@ -88,7 +102,7 @@ def _read(path: Path, split: Split, data: Data, blobs: Blobs) -> list[Row]:
 def _objects(path: Path, key: str) -> Iterator[tuple[str, Any]]:
     text = read_text(path, MAX_FILE_BYTES, key)
     advice = "Data is JSON Lines (one object a line) or one JSON array of objects"
-    if text.lstrip().startswith("[") and path.suffix.lower() != ".jsonl":
+    if text.lstrip().startswith("["):
         try:
             yield from ((f"{path}: item {n}", each) for n, each in enumerate(from_json(text, allow_inf_nan=False), 1))
         except ValueError as error:
@@ -112,10 +126,13 @@ def _row(fields: dict[str, Any], name: str, place: str, folder: Path, data: Data
     files = {field: tuple(store_folder(blobs, p, f"file{p.suffix}") for p in paths) for field, paths in named.items()}
     inputs = {k: v for k, v in (fields | files).items() if k not in data.labels}
     fingerprint = _digest({k: v for k, v in inputs.items() if k.lower() != "id"} or inputs or place)
+    content = _digest(
+        [inputs_of(fields | files, data.labels) or fingerprint, [(fields | files)[k] for k in data.labels]]
+    )
     # Items that are the same are one piece of evidence, not several.
-    group = _digest(fields[data.group]) if data.group else fingerprint
+    group = _digest(fields[data.group]) if data.group else content
     item = Item(id=str(fields.get("id", name)), group=group, fields=fields, files=files)
-    return Row(item, place, fingerprint, tuple(path for paths in named.values() for path in paths))
+    return Row(item, place, fingerprint, content, tuple(path for paths in named.values() for path in paths))
 
 
 def _check_fields(fields: dict[str, Any], place: str, data: Data) -> None:
@@ -145,13 +162,26 @@ def _check_disjoint(splits: dict[Split, list[Row]], data: Data) -> None:
     seen: dict[str, tuple[Split, Row]] = {}
     for split, rows in splits.items():
         for row in rows:
-            for key, what in ((row.fingerprint, "has the same inputs"), (row.item.group, f"has the same {data.group}")):
+            keys = dict.fromkeys((row.fingerprint, row.content), "has the same inputs")
+            for key, what in ({row.item.group: f"has the same {data.group}"} | keys).items():
                 other_split, other = seen.setdefault(key, (split, row))
                 if other_split != split:
                     raise InputError(
                         f"{row.place}: {split} item {row.item.id} {what} as {other_split} item {other.item.id} "
                         f"({other.place}). Keep it in one split only."
                     )
+
+
+def _check_alike(splits: dict[Split, list[Row]], data: Data) -> None:
+    """A field that has another name in the test split would come to light only in the verdict."""
+    names = {split: [set(inputs_of(row.item.fields, data.labels)) for row in rows] for split, rows in splits.items()}
+    for split, rows in splits.items():
+        absent = set.intersection(*names["train"]) - set.union(*names[split])
+        if absent and (novel := set.intersection(*names[split]) - set.union(*names["train"])):
+            raise InputError(
+                f"{rows[0].place}: The {split} items have {min(novel)!r} and no {min(absent)!r}, which all train items "
+                "have. Give the splits the same fields."
+            )
 
 
 def _set_aside(rows: list[Row]) -> tuple[list[Row], list[Row]]:

@@ -1,14 +1,17 @@
 """Freezing an experiment's code, grader and data into the store, so that a run no longer needs the user's files."""
 
+import codecs
 import getpass
 import os
+import re
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from upslope.intake.answer_keys import AnswerKeys
 from upslope.intake.data import Row, read_splits, store_split
 from upslope.intake.files import SECRETS, survey
-from upslope.intake.secrecy import AnswerKeys, grader_files, words_of
+from upslope.intake.grader import grader_files, words_of
 from upslope_evidence.blobs import Blobs
 from upslope_evidence.errors import InputError
 from upslope_evidence.events import RunStarted
@@ -27,7 +30,10 @@ MAX_STORED_MOUNT_BYTES = 64_000_000
 TABLE_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")
 
 
-def freeze(experiment: Experiment, patches: Sequence[Path], blobs: Blobs, settings: Settings) -> RunStarted:
+def freeze(
+    experiment: Experiment, sources: Sequence[Path], patches: Sequence[Path], blobs: Blobs, settings: Settings
+) -> RunStarted:
+    """The experiment's own `sources` are left out of the snapshot, since a command in them may be the grader."""
     repo = experiment.repo
     if not repo.is_dir():
         raise InputError(f"There is no folder {repo}. Correct the path.", key="repo")
@@ -41,7 +47,9 @@ def freeze(experiment: Experiment, patches: Sequence[Path], blobs: Blobs, settin
     private = [*data, *(repo / path for path in grader)]
     _check_scope(experiment, paths, {*grader, *_under(repo, paths, data)})
 
-    elsewhere = _under(repo, paths, [*data, *(m.path for m in mounts.values()), settings.home, settings.cache])
+    elsewhere = _under(
+        repo, paths, [*data, *(m.path for m in mounts.values()), *sources, settings.home, settings.cache]
+    )
     public = [p for p in paths if p not in elsewhere and p not in grader and not SECRETS.match_file(p)]
     _check_size(repo, public)
     copies = {path for path in public if any(key.are_in(repo / path) for key in keys)}
@@ -52,6 +60,9 @@ def freeze(experiment: Experiment, patches: Sequence[Path], blobs: Blobs, settin
     with scratch(settings.cache) as folder:
         repository = Repository(folder / "git", blobs)
         seed = repository.snapshot(repo, public)
+        # Few-shot examples may come from the train file, unless the dev split is in it too.
+        shareable = experiment.data.train if experiment.data and experiment.data.dev else None
+        unmountable = [path for path in (repo, *private) if path != shareable]
         left_out = set(listed) - set(public) - grader
         return RunStarted(
             experiment=_portable(experiment, public + sorted(grader), private),
@@ -59,7 +70,7 @@ def freeze(experiment: Experiment, patches: Sequence[Path], blobs: Blobs, settin
             seed=seed,
             grader=repository.snapshot(repo, public + sorted(grader)),
             splits={split: store_split(rows, blobs) for split, rows in splits.items()},
-            mounts={name: _freeze_mount(name, mount, [repo, *private], keys, blobs) for name, mount in mounts.items()},
+            mounts={name: _freeze_mount(name, mount, unmountable, keys, blobs) for name, mount in mounts.items()},
             origin=origin.model_copy(
                 update={
                     "uncommitted": tuple(path for path in origin.uncommitted if path not in left_out),
@@ -176,19 +187,26 @@ def _freeze_patches(
     for number, path in enumerate(patches):
         if not path.is_file() or path.stat().st_size > MAX_PATCH_BYTES:
             raise InputError(f"{path} is missing or over {MAX_PATCH_BYTES // 10**6} MB. Make a patch: git diff > FILE")
-        frozen.append((path.name, blobs.put(path.read_bytes())))
+        patch = _as_git_wrote_it(path.read_bytes())
+        frozen.append((path.name, blobs.put(patch)))
         if len(misfits) == number:
             (folder / str(number)).mkdir()
             try:
-                Worktree(repository, seed, Scope(experiment.scope), folder / str(number)).apply(
-                    path.read_bytes(), prefix
-                )
+                Worktree(repository, seed, Scope(experiment.scope), folder / str(number)).apply(patch, prefix)
             except MisfitError as error:
                 misfits.append(f"{path}: {error}")
     if patches and len(misfits) == len(patches):
         advice = "Make it with `git diff`. The seed is the files as they are now, so undo the change in them first."
         raise InputError(f"{misfits[0]}\n{advice}")
     return tuple(frozen)
+
+
+def _as_git_wrote_it(patch: bytes) -> bytes:
+    """Undoes what an editor does on saving. Git ends a hunk's header with a bare newline, whatever the file's style."""
+    patch = patch.removeprefix(codecs.BOM_UTF8)
+    if re.search(rb"^@@ [-+0-9, ]+@@.*\r$", patch, re.MULTILINE):
+        patch = patch.replace(b"\r\n", b"\n")
+    return patch if patch.endswith(b"\n") else patch + b"\n"
 
 
 def _top_of(repo: Path, prefix: str) -> Path:

@@ -30,6 +30,7 @@ class Place:
 class Layers:
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
+        self.files: list[Path] = []
         self._places: dict[Key, Place] = {}
 
     def add_file(self, path: Path) -> None:
@@ -38,6 +39,7 @@ class Layers:
             raise InputError(
                 f"{path}:1: An experiment is a mapping. Write keys such as goal:, scope:, run: and grade:."
             )
+        self.files.append(path.resolve())
         self._places.setdefault((), Place(f"{path}:1", path.absolute().parent))
         self.add(document or {}, Place(str(path), path.absolute().parent))
 

@@ -32,12 +32,16 @@ def read_layers(sources: Sequence[Source], settings: Sequence[str], layers: Laye
         if isinstance(source, Mapping):
             layers.add(source, Place("the experiment", Path.cwd()))
             continue
-        path, overlay = Path(source), shipped("configs") / f"{source}.yaml"
-        is_overlay = path.name == str(source) and not path.is_file() and overlay.is_file()
-        layers.add_file(overlay if is_overlay else path / "experiment.yaml" if path.is_dir() else path)
+        path = shipped_overlay(source) or Path(source)
+        layers.add_file(path / "experiment.yaml" if path.is_dir() else path)
     for setting in settings:
         layers.add_setting(setting)
     return layers
+
+
+def shipped_overlay(name: str | os.PathLike[str]) -> Path | None:
+    overlay = shipped("configs") / f"{name}.yaml"
+    return overlay if Path(name).name == str(name) and not Path(name).is_file() and overlay.is_file() else None
 
 
 def load(layers: Layers) -> Experiment:

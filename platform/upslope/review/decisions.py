@@ -43,6 +43,8 @@ def approve(
     if patch or state.start.origin.head is None:
         file = (patch or settings.home / "patches" / f"{state.run}-{trial.id}.patch").absolute()
         try:
+            if file.exists() and not file.read_bytes().startswith(b"diff --git"):
+                raise InputError(f"{file} exists and is not a patch, so it was left alone. Name another file.")
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(diff(journal, settings, trial))
         except OSError as error:

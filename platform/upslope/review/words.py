@@ -2,6 +2,8 @@
 
 from upslope.search.statistics import fewest_groups
 from upslope_evidence.events import Forecast, RunStarted
+from upslope_evidence.experiment import Split
+from upslope_evidence.journal import Journal
 from upslope_evidence.records import SEED, Gain
 from upslope_evidence.state import RunState, Trial
 
@@ -67,16 +69,20 @@ def verdict_in_words(state: RunState, trial: Trial) -> str:
     gain = verdict.gains.get(trial.id)
     if gain is None:
         return f"{opening}: {trial.id} was not scored on all of the test split."
-    change = (
-        f"{trial.id} takes {gain.split} {metric} from {number(state.seed.scores[gain.split])} to "
-        f"{number(trial.scores[gain.split])}, a gain of {gain_in_words(gain)}"
+    before, after = (each.scores[gain.split] for each in (state.seed, trial))
+    ends = (
+        f"{before:.8g} to {after:.8g}"
+        if gain.mean and number(before) == number(after)
+        else f"{number(before)} to {number(after)}"
     )
+    change = f"{trial.id} takes {gain.split} {metric} from {ends}, a gain of {gain_in_words(gain)}"
     if gain.split != "test":
         return f"{opening}: {change}. The search chose it on that data, so add a test split to learn if it is real."
     if unmet := trial.splits["test"].unmet:
         return f"{opening}: {change}, but there it misses {', '.join(unmet)}."
     if gain.is_shown:
-        return f"Improved: {change}, on {state.start.splits['test'].size} items that the search never saw."
+        samples = "items that the search never saw" if state.experiment.data else "fresh evaluations"
+        return f"Improved: {change}, on {state.start.splits['test'].size} {samples}."
     if gain.low is None:
         return f"{opening}: {change}, but that takes at least {fewest_groups(verdict.candidates)} distinct test items."
     return f"{opening}: {change}." + (" That could be luck." if gain.mean > 0 else "")
@@ -91,6 +97,17 @@ def openings_in_words(state: RunState) -> str:
     times = "once" if verdict.opened_before == 1 else f"{verdict.opened_before} times"
     widened = f", so the interval allows for {verdict.candidates} candidates" if verdict.candidates > 1 else ""
     return f"This test split had been opened {times} before{widened}."
+
+
+def failures_in_words(journal: Journal, trial: Trial, split: Split) -> str:
+    """For people only: a held-out item's error may quote the item."""
+    count = trial.splits[split].failed_items if split in trial.scores else 0
+    error = next((trace.error for trace in journal.traces(trial.id, split) if trace.error), None) if count else None
+    return (
+        f"{count} {split} items failed" + (f", such as with: {error.splitlines()[-1][:200]}" if error else "")
+        if count
+        else ""
+    )
 
 
 def _some(paths: tuple[str, ...]) -> str:

@@ -1,6 +1,7 @@
 """Taking a trial from its brief to its scores. Every step looks at the state first, so a resumed run repeats none."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 
 from upslope.search.gate import passes
@@ -19,6 +20,14 @@ from upslope_workers.jobs import Allowance, Dispatcher, EditJob, EvaluateJob, Jo
 OUTAGE_PAUSES_SECONDS = (1, 15, 60)
 KNOWN_COMMITS = 200
 CANARY_REPEAT = 1_000_000
+SEED_ADVICE = {
+    "no reply within": 'Raise timeout_seconds if it is slow. A command must print {"id": ..., "output": ...} on one '
+    "line for each line that it reads, and flush it at once (jq --unbuffered, for example).",
+    "ModuleNotFoundError": "Check the name. For a package, say where it is installed: environment: {python: .venv}",
+    "No such file|not found|Cannot find module": "A sandbox has the environment's programs on its PATH, and of the "
+    "repository only what git does not ignore, less data and grader. Name other files, such as train examples or "
+    "node_modules, in data.mounts.",
+}
 
 
 class RaceLostError(Exception):
@@ -198,11 +207,5 @@ def _seed_error(problem: str, run: str) -> InputError:
         advice = f"Raise that limit: upslope resume {run} --set budget.trial.KEY=VALUE"
         return InputError(f"The seed itself does not fit a trial's budget: {problem}\n{advice}", key="budget.trial")
     key = "checks" if problem.startswith("the check") else "grade" if " grade" in problem.split("\n")[0] else "run"
-    advice = "Fix that and run again."
-    if "ModuleNotFoundError" in problem:
-        advice = "Check the name or, if it is a package, say where it is installed: environment: {python: .venv}"
-    elif "No such file" in problem:
-        advice = (
-            "A sandbox holds only the files that git does not ignore, less data and grader. Name others in data.mounts."
-        )
+    advice = next((words for sign, words in SEED_ADVICE.items() if re.search(sign, problem)), "Fix that and run again.")
     return InputError(f"The seed cannot be scored, so nothing was tried: {problem}\n{advice}", key=key)

@@ -20,6 +20,7 @@ from upslope_workers.watch import Stopwatch, cancel
 SERVE_FUNCTION = Path(__file__).parent / "programs" / "serve_function.py"
 MAX_LINE_BYTES = 4_000_000
 MAX_TEXT_CHARACTERS = 8000
+NO_REPLY = "no reply"
 
 
 class StartError(TrialError):
@@ -102,7 +103,7 @@ class _Session:
                 answer = reply.result()
                 return Answer(answer.output, answer.error, answer.log, watch.seconds, answer.shared)
             shared, self.retired = self.retired or len(self._pending) > 1, True
-            return Answer(None, f"no reply within {timeout_seconds:g} s", self._log(), timeout_seconds, shared)
+            return Answer(None, f"{NO_REPLY} within {timeout_seconds:g} s", self._log(), timeout_seconds, shared)
         finally:
             del self._pending[request["id"]]
             if self.retired and not self._pending and self._ending is None:
@@ -172,8 +173,8 @@ class _Session:
         with suppress(ValueError):
             message = from_json(line)
         match message:
-            case {"id": str(name)} if name in self._pending and not self._pending[name].done():
-                self._pending[name].set_result(_answer(message))
+            case {"id": str(name) | int(name)} if (reply := self._pending.get(str(name))) and not reply.done():
+                reply.set_result(_answer(message))
             case {"ready": True}:
                 self._ready.set()
             case {"fatal": str(reason)} if not self._ready.is_set():

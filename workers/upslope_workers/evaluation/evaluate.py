@@ -8,7 +8,8 @@ from upslope_evidence.database import patiently
 from upslope_evidence.errors import TrialError
 from upslope_evidence.events import ItemsScored
 from upslope_evidence.leases import Lease
-from upslope_evidence.records import Cost, Trace
+from upslope_evidence.records import SEED, Cost, Trace
+from upslope_workers.evaluation.channel import NO_REPLY
 from upslope_workers.evaluation.pipeline import run_items
 from upslope_workers.jobs import EvaluateJob
 from upslope_workers.site import Site
@@ -78,6 +79,8 @@ class _Recorder:
         self.merits[trace.item] = self._merit(trace.metrics[self._objective.metric] if trace.error is None else None)
         self._waiting.append(trace)
         self._any_success |= trace.error is None
+        if not self._any_success and self._job.trial == SEED and NO_REPLY in str(trace.error):
+            raise TrialError(f"{trace.error}\n{trace.log}".strip())  # Each further item would take as long to say so.
         if not self._any_success and len(self.merits) >= HOPELESS_ITEMS:
             raise TrialError(f"it failed on each of its first {HOPELESS_ITEMS} items: {trace.error}")
 
