@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from support.servers import unavailable
 from upslope_evidence.errors import InputError
 from upslope_evidence.experiment import Environment, SandboxConfig
 from upslope_workers.sandbox import Launch, open_sandbox, run_command
@@ -174,7 +175,7 @@ async def test_a_virtual_environment_in_the_repository_works_without_showing_it(
 async def test_an_interpreter_other_than_upslopes_own(project, kind):
     system = Path("/usr/bin/python3")
     if not system.exists():
-        pytest.skip("the system has no Python of its own")
+        unavailable("the system has no Python of its own")
     assert await printed("import sys; print(sys.prefix)", Environment(python=system), project, kind=kind) == "/usr"
 
 

@@ -164,3 +164,17 @@ def test_importing_the_package_loads_nothing_of_the_extra():
     script = "import sys, upslope_workers.local; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert {"gguf", "huggingface_hub", "numpy", "safetensors", "xllamacpp"}.isdisjoint(loaded)
+
+
+async def test_the_loop_runs_on_a_real_model_served_in_vllms_place(project):
+    async with serve(MODEL, CACHE, context_tokens=2048) as url:
+        model = {"name": "vllm:small", "base_url": url, "context_tokens": 2048}
+        keys = {
+            "models": {"default": model},
+            "budget": {"trials": 1},
+            "search": {"hypotheses": 3},
+            "editor": {"repairs": 0},
+        }
+        run = await asyncio.to_thread(project.improve, **keys)
+    assert (run.status, len(run.trials), run.trial("t1").hypothesis.function) == ("finished", 1, "answer")
+    assert run.spend.tokens > 300

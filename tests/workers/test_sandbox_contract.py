@@ -18,8 +18,11 @@ from pathlib import Path
 import pytest
 
 from support.docker_engine import IMAGE, IMAGE_WITHOUT_PYTHON, docker_engine  # noqa: F401
+from support.project import solver
+from support.servers import unavailable
 from upslope_evidence.errors import InputError, OutageError
 from upslope_evidence.experiment import Environment, SandboxConfig
+from upslope_evidence.fleet import Gpu
 from upslope_workers.sandbox import GATEWAY_URL, Exit, Finished, Launch, open_sandbox, run_command
 from upslope_workers.scratch import scratch
 
@@ -381,7 +384,7 @@ async def test_the_systems_programs_work(rig, tool, script):
     launch = Launch(["sh", "-c", script], rig.work, writable=[rig.work])
     finished = await run_command(await rig.open(), launch, timeout_seconds=30)
     if finished.output == "absent\n":
-        pytest.skip(f"{tool} is not installed")
+        unavailable(f"{tool} is not installed")
     assert finished.output == "7\n"
 
 
@@ -541,3 +544,21 @@ async def test_a_dockerfile_is_built_once_and_without_hidden_files(rig):
     rig.write("project/env/Dockerfile", f"FROM {IMAGE_WITHOUT_PYTHON}\nCOPY data/labels /\n")
     with pytest.raises(InputError, match="env/Dockerfile does not build"):
         await rig.open(hidden)
+
+
+def test_a_whole_run_works_in_an_image_that_never_holds_the_grader(project, docker_engine):  # noqa: F811
+    project.write({"Dockerfile": f"FROM {IMAGE}\nCOPY . /built\n"})
+    (project.root / "data/test.jsonl").unlink()
+    looks = 'import os\nassert (built := sorted(os.listdir("/built"))) == ["Dockerfile", "app", "notes.txt"], built\n'
+    keys = {"environment": {"dockerfile": project.root / "Dockerfile"}, "data": {"test": None}}
+    run = project.attempt(looks + solver(4), **keys)
+    assert (run.summary().sandbox, run.best.scores) == ("docker", {"train": 1, "dev": 1}), run.trials
+    assert docker_engine.client.api.containers(all=True) == []
+
+
+@pytest.mark.parametrize("rig", ["docker"], indirect=True)
+async def test_a_container_asks_for_its_own_gpu_and_no_other(rig, docker_engine):  # noqa: F811
+    assert await rig.answer("print(json.dumps(os.environ['NVIDIA_VISIBLE_DEVICES']))") == "void"
+    card = Gpu(uuid="GPU-absent", name="Absent", memory_gb=1, device=Path("/dev/null"))
+    with pytest.raises(OutageError, match=r"(?i)gpu"):
+        await rig.run("pass", gpus=[card])
