@@ -16,6 +16,7 @@ from pydantic import BaseModel
 
 from upslope_evidence.errors import UpslopeError
 
+STALLED_SECONDS = 30
 LONGEST_RUN_SECONDS = 900
 
 
@@ -79,7 +80,9 @@ def run(order: Order) -> Result:
         def is_done() -> bool:
             if time.monotonic() > deadline:
                 meter.faults.append("It had not spent its budget when its time ran out.")
-            return meter.over.is_set() or bool(meter.faults) or is_cut()
+            # Behind a cache, a system that has nothing left to try can go round for ever without spending.
+            has_stalled = time.monotonic() - meter.paid_at > STALLED_SECONDS * max(1, order.pace)
+            return meter.over.is_set() or has_stalled or bool(meter.faults) or is_cut()
 
         with server.running() as url:
             player.run(url, is_done)

@@ -33,10 +33,10 @@ class Meter:
         self._landscape = landscape
         self._lock = threading.RLock()
         self._items = 0
-        self._began = time.monotonic()
+        self._began = self.paid_at = time.monotonic()
 
     def start_clock(self) -> None:
-        self._began = time.monotonic()
+        self._began = self.paid_at = time.monotonic()
 
     def reading(self) -> Reading:
         with self._lock:
@@ -47,6 +47,7 @@ class Meter:
             self.usd_by_role[role] = self.usd_by_role.get(role, 0) + usd
             self.calls_by_role[role] += calls
             self._items += items
+            self.paid_at = time.monotonic() if usd else self.paid_at
             if self.reading().usd > self._landscape.budget_usd:
                 self.over.set()
 
