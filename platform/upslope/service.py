@@ -36,7 +36,8 @@ async def serve(settings: Settings, store: Store, monitor: Monitor, stopping: as
                     if host.cluster is None or host.cluster.broker_is_up:
                         monitor.is_well()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(stopping.wait(), POLL_SECONDS)
+                    async with asyncio.timeout(POLL_SECONDS):
+                        await stopping.wait()
         finally:
             host.is_leaving = True
             if host.cluster:

@@ -1,5 +1,6 @@
 """On one machine, a run that is killed, stopped or starved of disk resumes, and pays for nothing again."""
 
+import asyncio
 import os
 import random
 import signal
@@ -12,7 +13,9 @@ import pytest
 
 import upslope
 from support.project import cli
+from support.scripted import ScriptedServer
 from support.servers import eventually, unavailable
+from support.team import Team, served
 from upslope_evidence import database
 from upslope_evidence import events as ev
 from upslope_evidence.errors import UpslopeError
@@ -110,3 +113,16 @@ def test_a_full_disk_is_no_trials_fault(paid, tmp_path, monkeypatch, place):
         paid.mark(upslope.open_run("last").journal.store)
         eventually(lambda: upslope.open_run("last").status != "running")
         paid.assert_whole(upslope.resume("last"))
+
+
+def test_a_stop_that_comes_just_as_a_round_ends_is_not_lost(project):
+    def stop_now(record):
+        if isinstance(record.event, ev.RoundClosed):
+            [controller] = [task for task in asyncio.all_tasks() if task.get_coro().__name__ == "_persevere"]
+            asyncio.get_running_loop().call_soon(controller.cancel)
+
+    with ScriptedServer(Team(["quarters 2"], ["quarters 4"])) as server:
+        run = project.improve(
+            stop_now, models={"default": served(server)}, budget={"trials": 2}, search={"analyse": False}
+        )
+    assert (run.status, len(run.trials)) == ("stopped", 1)

@@ -55,7 +55,8 @@ class Controller:
             for trial in self._state.candidates:
                 self._analyse(trial)
             while not (reached := self._reason_to_end()):
-                await asyncio.wait_for(self._run_round(), self._purse.search_seconds())
+                async with asyncio.timeout(self._purse.search_seconds()):
+                    await self._run_round()
             ending = reached
         except BudgetError as error:
             ending = "budget", f"The search has spent what budget.{error.unit} allows."
@@ -66,7 +67,8 @@ class Controller:
             raise
         self._close_round(cut_short=ending[1])
         with suppress(TimeoutError):
-            await asyncio.wait_for(together(*self._analyses), max(0.01, self._purse.search_seconds()))
+            async with asyncio.timeout(max(0.01, self._purse.search_seconds())):
+                await together(*self._analyses)
         return ending
 
     async def _run_round(self) -> None:

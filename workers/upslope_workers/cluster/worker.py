@@ -66,7 +66,8 @@ class _Worker:
                         await self._announce()
                     await self._drop_unwanted()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(stopping.wait(), TICK_SECONDS)
+                    async with asyncio.timeout(TICK_SECONDS):
+                        await stopping.wait()
         finally:
             await self._leave()
 

@@ -113,7 +113,8 @@ class _Session:
         """Loading is not part of any item's time. It gets an item's time limit, or a minute if that is more."""
         if not self._ready.is_set():
             try:
-                await asyncio.wait_for(self._ready.wait(), max(timeout_seconds, 60))
+                async with asyncio.timeout(max(timeout_seconds, 60)):
+                    await self._ready.wait()
             except TimeoutError:
                 raise StartError(f"it was still loading after {max(timeout_seconds, 60):g} s") from None
         if self._failure:

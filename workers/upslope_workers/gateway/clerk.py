@@ -66,7 +66,8 @@ class Clerk:
         self._wake.set()
         try:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._task, timeout_seconds)
+                async with asyncio.timeout(timeout_seconds):
+                    await self._task
         finally:
             self._thread.shutdown(wait=False)
 
