@@ -23,7 +23,9 @@ def try_idle_patches(
     (project / "main.py").write_text("def answer(item):\n    pass\n")
     (project / "grader.py").write_text("def score(item, output):\n    return 0\n")
     for split in ("train", "dev"):
-        (project / f"{split}.jsonl").write_text("".join(json.dumps({split: n}) + "\n" for n in range(items)))
+        (project / f"{split}.jsonl").write_text(
+            "".join(json.dumps({"name": f"{split} {n}"}) + "\n" for n in range(items))
+        )
     patches = [folder / f"{number}.patch" for number in range(count)]
     for number, patch in enumerate(patches):
         change = f"-    pass\n+    __import__('time').sleep({seconds})  # {number}\n"
