@@ -28,7 +28,7 @@ class Ours:
 
     def __init__(self, landscape: Landscape, system: System, seed: int, folder: Path, meter: Meter) -> None:
         self._landscape = landscape
-        self._search = {"seed": seed, **system.options}
+        self._search = {"seed": seed, "race": True, **system.options}  # It cannot see the price put on items.
         self._folder = folder
         self._meter = meter
         self._ended = threading.Event()

@@ -105,7 +105,7 @@ class Search(Section):
     hypotheses: Annotated[int, Field(ge=1, le=32)] = 8
     dispatch: PositiveInt = 4
     rank: bool = True
-    race: bool = True
+    race: bool | None = None
     reuse: bool = True
     analyse: bool = True
     finalists: PositiveInt = 3

@@ -22,7 +22,12 @@ def test_a_race_drops_what_looks_no_better_at_any_scale(project, scale, directio
     project.write_split("train", rows("train", 96))
     crashes = "def answer(item):\n    raise ValueError('Always.')\n"
     run = project.attempt(
-        solver(0), solver(2) + "# The same.\n", solver(3), crashes, objective={"direction": direction}
+        solver(0),
+        solver(2) + "# The same.\n",
+        solver(3),
+        crashes,
+        objective={"direction": direction},
+        search={"race": True},
     )
     assert [trial.status for trial in run.trials] == ["dropped", "dropped", "promoted", "failed"]
     assert [items_scored(run, trial.id) for trial in run.trials] == [6, 48, 96 + 12 + 24, 6]
@@ -40,7 +45,7 @@ def test_with_racing_off_every_item_is_scored(project):
 def test_items_that_have_told_trials_apart_go_first(project):
     project.write_split("train", rows("train", 96))
     with ScriptedServer(Team(["quarters 2"], ["quarters 1"])) as server:
-        run = project.improve(models={"default": served(server)}, budget={"trials": 2})
+        run = project.improve(models={"default": served(server)}, budget={"trials": 2}, search={"race": True})
     items = run.journal.items("train")
     assert [items[trace.item].fields["n"] % 4 for trace in run.journal.traces("t2", "train")] == [1] * 6
     assert run.trial("t2").analysed.analysis
@@ -70,3 +75,12 @@ def test_a_service_may_keep_state_so_its_calls_are_not_reused(project):
     with ScriptedServer(lambda _: "Done.") as server:
         project.attempt(code + solver(4), services={"index": {"url": server.url}}, data={"test": None})
     assert len(server.requests) == 4
+
+
+def test_by_default_only_scoring_that_costs_something_is_raced(project):
+    project.write_split("train", rows("train", 96))
+    assert project.attempt(solver(0)).trials[0].scores == {"train": 0}
+    project.write({MAIN: asker(2)})
+    with ScriptedServer(Team([])) as server:
+        run = project.attempt(asker(0), models={"workflow": [served(server, "worker")]})
+    assert (run.trials[0].status, items_scored(run, "t1")) == ("dropped", 6)

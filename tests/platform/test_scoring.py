@@ -235,3 +235,7 @@ def test_checks_import_the_trials_code_and_not_an_installed_copy(project, tmp_pa
         "environment": {"python": tmp_path / "env"},
     }
     assert "AssertionError" in project.attempt({"src/limits.py": "MOST = 2\n"}, **keys).trials[0].reason
+
+
+def test_a_syntax_error_names_the_file_without_this_hosts_folders(project):
+    assert 'File "app/main.py", line 1' in project.attempt("def answer(:\n").trials[0].reason

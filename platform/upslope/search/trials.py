@@ -66,7 +66,8 @@ class Trials:
             probe_seconds = await self._probe_cost(trial, race)
             async with self._purse.admit(trial):
                 await self._score(trial, split, probe_seconds, race)
-                if not self._state.experiment.search.race or passes(self._journal, trial, self._state.frontier, split):
+                is_contender = passes(self._journal, trial, self._state.frontier, split)
+                if is_contender or self._state.experiment.search.race is False:
                     split = "dev"
                     await self._score(trial, split)
             unmet = sorted({rule for scored in trial.splits.values() for rule in scored.unmet})

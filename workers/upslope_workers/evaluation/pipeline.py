@@ -85,7 +85,10 @@ class _Pipeline:
         await asyncio.gather(self._candidate.close(), self._grader.close())
 
     async def _trace(self, place: int) -> Trace:
-        answer, files = await self._produce(place)
+        try:
+            answer, files = await self._produce(place)
+        except StartError as error:
+            raise TrialError(self._site.scrub(str(error), self._tree)) from None
         # A call that names no item is charged to the next one to finish, so that none goes uncounted.
         calls = self._workflow.calls(str(place)) + self._workflow.calls(None)
         error = answer.error and self._site.scrub(answer.error, self._tree)
