@@ -87,8 +87,8 @@ class _Pipeline:
     async def _trace(self, place: int) -> Trace:
         try:
             answer, files = await self._produce(place)
-        except StartError as error:
-            raise TrialError(self._site.scrub(str(error), self._tree)) from None
+        except StartError as crash:
+            raise TrialError(self._site.scrub(str(crash), self._tree)) from None
         # A call that names no item is charged to the next one to finish, so that none goes uncounted.
         calls = self._workflow.calls(str(place)) + self._workflow.calls(None)
         error = answer.error and self._site.scrub(answer.error, self._tree)
