@@ -19,6 +19,7 @@ from upslope_evidence.records import (
     Lesson,
     Origin,
     Revision,
+    Startup,
     StoredMount,
     Worth,
 )
@@ -205,6 +206,8 @@ class ItemsScored(TrialEvent):
     """Results that arrived together. A failed item has only the metrics that we measure ourselves.
 
     `paid` is what the candidate's and the grader's calls cost, and `headroom` the most that one call reserved.
+    `startups` are of the candidate's processes, and are no part of `paid`. No gain is counted on an item that is
+    `excused` for the seed.
     """
 
     split: Split
@@ -215,6 +218,8 @@ class ItemsScored(TrialEvent):
     traces: Hash
     paid: Cost
     headroom: Cost
+    excused: tuple[int, ...] = ()
+    startups: tuple[Startup, ...] = ()
 
 
 class SplitScored(TrialEvent):

@@ -114,7 +114,10 @@ class Flag(Section):
 
 
 class Trace(Section):
-    """What happened on one item. `calls` are the gateway's records of the candidate's and the grader's calls."""
+    """What happened on one item. `calls` are the gateway's records of the candidate's and the grader's calls.
+
+    An `excused` result was spoilt by the vendor or the sandbox, and so says nothing about the code.
+    """
 
     item: int
     output: Any = None
@@ -124,6 +127,7 @@ class Trace(Section):
     log: str = ""
     calls: tuple[dict[str, Any], ...] = ()
     files: Hash | None = None
+    excused: bool = False
 
 
 class Cost(Section):
@@ -148,6 +152,13 @@ class Cost(Section):
     def is_covered(self) -> bool:
         """For what is left of a budget: whether neither dollars nor tokens are overdrawn."""
         return self.usd >= 0 and self.tokens >= 0
+
+
+class Startup(Section):
+    """What one process cost apart from its items. `calls` holds the gateway's records of its calls, if it made any."""
+
+    cost: Cost
+    calls: Hash | None = None
 
 
 class Analysis(Section):

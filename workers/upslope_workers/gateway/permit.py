@@ -38,7 +38,8 @@ class Permit:
 class Call:
     """`request` and `response` are blob hashes. A `reused` call shows what it first cost, and was free this time.
 
-    `nth` counts the item's calls that were the same and were asked before it.
+    `nth` counts the item's calls that were the same and were asked before it. A `refused` call is one that
+    the vendor would not answer for a reason of its own, such as moderation, and not for a mistake in the request.
     """
 
     model: str
@@ -55,6 +56,7 @@ class Call:
     reserved_tokens: int = 0
     content_type: str = JSON_TYPE
     nth: int = 0
+    refused: bool = False
 
     @staticmethod
     def of(record: Mapping[str, Any]) -> "Call":
