@@ -186,7 +186,7 @@ class _Audit:
         for name in (name for name, is_same in comparison.same.items() if not is_same):
             words = f"The store is sound, but {self._folder / name} is not what it gives: the file has been edited"
             advice = f"Delete the folder, and it is made again by: upslope show {self._run}"
-            raise _FaultError(self._run, None, f"{words}, or another version of Upslope wrote it. {advice}")
+            raise _FaultError(self._run, None, f"{words}. {advice}")
         self.views = len(comparison.same)
 
 
@@ -200,7 +200,26 @@ class _Comparison(Views):
 
     def _write(self, name: str, content: bytes) -> None:
         with suppress(OSError):
-            self.same[name] = (self._existing / name).read_bytes() == content
+            existing = (self._existing / name).read_bytes()
+            self.same[name] = existing == content or _is_earlier_form(name, existing, content)
+
+
+def _is_earlier_form(name: str, existing: bytes, content: bytes) -> bool:
+    """Whether a JSON view differs only by keys that have been added since the release that wrote it."""
+    with suppress(ValueError, RecursionError):
+        if name.endswith(".json"):
+            return _is_within(json.loads(existing), json.loads(content))
+        if name.endswith(".jsonl"):
+            return _is_within(*([*map(json.loads, each.splitlines())] for each in (existing, content)))
+    return False
+
+
+def _is_within(old: object, new: object) -> bool:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return all(key in new and _is_within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(_is_within, old, new))
+    return old == new
 
 
 def _checked_hash(row: sa.RowMapping, number: int, previous: str) -> str:
