@@ -21,17 +21,32 @@ Rows = list[sa.Row[*tuple[Any, ...]]]
 
 @dataclass(frozen=True)
 class Spend:
+    """`usd` is what upstreams have counted. `unconfirmed_usd` is the most that attempts with no count may have cost.
+
+    `tokens` includes the tokens of both.
+    """
+
     usd: float = 0.0
     tokens: int = 0
+    unconfirmed_usd: float = 0.0
+
+    @property
+    def charged_usd(self) -> float:
+        """What counts against the budget."""
+        return self.usd + self.unconfirmed_usd
 
 
 @dataclass(frozen=True)
 class Settlement:
-    """Swaps a reservation for what the attempt cost, and keeps all callers off its upstream for `pause_seconds`."""
+    """Swaps a reservation for what the attempt cost, and keeps all callers off its upstream for `pause_seconds`.
+
+    A cost that is not `confirmed` is an upper bound, which stands in for a count that never came.
+    """
 
     claim: Claim
     cost: Amount
     pause_seconds: float = 0
+    confirmed: bool = True
 
 
 @dataclass(frozen=True)
@@ -51,10 +66,11 @@ class Recording:
     output_tokens: int
     usd: float
     seconds: float
+    refused: bool = False
 
 
 class Ledger:
-    """Spend leaves out the open reservations of live gateways, and counts those of dead ones in full."""
+    """Spend leaves out the open reservations of live gateways, and counts those of dead ones as unconfirmed."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -71,6 +87,17 @@ class Ledger:
     def spend_by_trial(self, run: str) -> dict[str, Spend]:
         """Calls that belong to no trial are left out."""
         return _by_name(self._rows(run, "trial"))
+
+    def calls_in_flight(self, run: str) -> int:
+        """How many of the run's attempts a live process, on any host, has yet to settle."""
+        with self._database.read() as connection:
+            holders = connection.scalars(self._sql.holders, {"run": run}).all()
+        return sum(map(cache(self._leases.is_held), holders))
+
+    def release_all(self, holder: str) -> None:
+        """Frees the holder's open reservations. The caller must know that none of them was sent."""
+        with self._database.write() as connection:
+            connection.execute(self._sql.release_all, {"holder": holder})
 
     def post(
         self,
@@ -113,7 +140,8 @@ class Ledger:
             if not connection.execute(self._sql.release, {"claim": claim.id}).rowcount:
                 continue
             if cost != Amount():
-                costs.append({**vars(claim.payer), **vars(cost)})
+                unconfirmed = 0 if settlement.confirmed else cost.nanodollars
+                costs.append({**vars(claim.payer), **vars(cost), "unconfirmed_nanodollars": unconfirmed})
             if claim.limits.tokens_per_minute:
                 connection.execute(self._sql.correct_recent, {"claim": claim.id, "used": cost.tokens})
             if settlement.pause_seconds:
@@ -144,8 +172,7 @@ class Ledger:
         answers = [recorded.get(claim.replay_key) or tally.rule(claim) for claim in claims]
         granted = [claim for claim, answer in zip(claims, answers, strict=True) if answer is Ruling.RESERVED]
         if granted:
-            rows = [{"id": c.id, "upstream": c.upstream, **vars(c.payer), **vars(c.worst)} for c in granted]
-            connection.execute(self._sql.reserve, [{"gateway": gateway, **row} for row in rows])
+            connection.execute(self._sql.reserve, [_reservation(claim, gateway) for claim in granted])
         for claim in granted:
             if claim.limits.per_minute:
                 connection.execute(self._sql.forget_recent, {"name": claim.upstream, "window": WINDOW_SECONDS})
@@ -171,6 +198,8 @@ class Ledger:
                 tally.add_spent_by_trial(run, trial, tokens)
             elif kind == "paused":
                 tally.add_pause(name)
+            elif kind == "in flight":
+                tally.add_in_flight(owner, name)
             else:
                 recorded[name] = owner
         for upstream in {claim.upstream for claim in claims if claim.limits.per_minute}:
@@ -179,8 +208,15 @@ class Ledger:
         return tally, recorded
 
 
+def _reservation(claim: Claim, gateway: str) -> dict[str, Any]:
+    names = {"id": claim.id, "gateway": claim.holder or gateway, "upstream": claim.upstream}
+    return {**names, **vars(claim.payer), **vars(claim.worst), "replay_key": claim.replay_key}
+
+
 def _total(rows: Rows) -> Spend:
-    return Spend(sum(row.nanodollars for row in rows) / NANODOLLARS_PER_USD, sum(row.tokens for row in rows))
+    unconfirmed = sum(row.unconfirmed for row in rows)
+    confirmed = sum(row.nanodollars for row in rows) - unconfirmed
+    return Spend(confirmed / NANODOLLARS_PER_USD, sum(row.tokens for row in rows), unconfirmed / NANODOLLARS_PER_USD)
 
 
 def _by_name(rows: Rows) -> dict[str, Spend]:

@@ -34,7 +34,10 @@ class Limits:
 
 @dataclass(frozen=True)
 class Claim:
-    """Asks to reserve `worst` for one attempt, unless a reply is on record under `replay_key`."""
+    """Asks to reserve `worst` for one attempt, unless a reply is on record or on its way under `replay_key`.
+
+    `holder` names the lease of the process that will read the reply, if that is not the gateway that asks.
+    """
 
     id: str
     payer: Payer
@@ -44,6 +47,7 @@ class Claim:
     trial_tokens: int | None = None
     limits: Limits = Limits()
     replay_key: str | None = None
+    holder: str | None = None
 
 
 class Ruling(Enum):
@@ -65,6 +69,7 @@ class Tally:
         self._reserved: dict[str, Counter[Meter]] = {}
         self._queued: set[Meter] = set()
         self._paused: set[str] = set()
+        self._in_flight: set[str] = set()
 
     def add_spent(self, run: str, amount: Amount) -> None:
         self._used.update({("nanodollars", run): amount.nanodollars, ("tokens", run): amount.tokens})
@@ -85,8 +90,14 @@ class Tally:
     def add_pause(self, upstream: str) -> None:
         self._paused.add(upstream)
 
+    def add_in_flight(self, gateway: str, replay_key: str) -> None:
+        if self._is_live(gateway):
+            self._in_flight.add(replay_key)
+
     def rule(self, claim: Claim) -> Ruling:
         """Claims are served in order: while one waits for a meter, later ones may not draw on it."""
+        if claim.replay_key in self._in_flight:
+            return Ruling.WAIT
         short = set()
         for meter, need, limit, refusal in _demands(claim):
             room = limit - self._used[meter] - need

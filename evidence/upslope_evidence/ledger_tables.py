@@ -3,12 +3,13 @@
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, String, Table
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, String, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
 from upslope_evidence.database import Database
 from upslope_evidence.tables import metadata
 
+# `nanodollars` counts against the budget. `unconfirmed_nanodollars` is the part of it that no upstream has counted.
 totals = Table(
     "totals",
     metadata,
@@ -17,9 +18,10 @@ totals = Table(
     Column("trial", String, primary_key=True),
     Column("nanodollars", BigInteger, nullable=False),
     Column("tokens", BigInteger, nullable=False),
+    Column("unconfirmed_nanodollars", BigInteger, nullable=False, server_default="0"),
 )
 
-# Attempts that are not settled yet. Those of a gateway that died stay here, and count as spent.
+# Attempts that are not settled yet. Those of a gateway that died stay here, and count as unconfirmed spend.
 reservations = Table(
     "reservations",
     metadata,
@@ -27,6 +29,7 @@ reservations = Table(
     *(Column(name, String, nullable=False) for name in ("gateway", "upstream", "run", "role", "trial")),
     Column("nanodollars", BigInteger, nullable=False),
     Column("tokens", BigInteger, nullable=False),
+    Column("replay_key", String),
 )
 
 # The last minute's attempts, kept only for upstreams with a per-minute limit.
@@ -62,6 +65,7 @@ calls = Table(
     Column("output_tokens", BigInteger, nullable=False),
     Column("usd", Double, nullable=False),
     Column("seconds", Double, nullable=False),
+    Column("refused", Boolean, nullable=False, server_default=sa.false()),
     Index("calls_by_replay_key", "replay_key"),
 )
 
@@ -75,10 +79,13 @@ class Statements:
         self.standing = _standing(database)
         self.reserve = reservations.insert()
         self.release = reservations.delete().where(reservations.c.id == sa.bindparam("claim"))
+        self.release_all = reservations.delete().where(reservations.c.gateway == sa.bindparam("holder"))
+        self.holders = sa.select(reservations.c.gateway).where(reservations.c.run == sa.bindparam("run"))
         self.record = insert(calls).on_conflict_do_nothing()
 
         charge = insert(totals)
-        sums = {name: totals.c[name] + charge.excluded[name] for name in ("nanodollars", "tokens")}
+        amounts = ("nanodollars", "tokens", "unconfirmed_nanodollars")
+        sums = {name: totals.c[name] + charge.excluded[name] for name in amounts}
         self.charge = charge.on_conflict_do_update(index_elements=list(totals.primary_key), set_=sums)
 
         pause = insert(pauses).values(until=database.now + sa.bindparam("seconds"))
@@ -98,15 +105,17 @@ class Statements:
 
 def _spend(by: str) -> sa.Executable:
     """A run's reservations and totals. One statement sees one moment, so nothing is counted twice or not at all."""
-    only, amounts = sa.bindparam("only", type_=String), ("nanodollars", "tokens")
+    only = sa.bindparam("only", type_=String)
+    amounts = ("nanodollars", "tokens")
     return sa.union_all(
         *(
             sa.select(gateway, rows[by].label("name"), *(_sum(rows[name]).label(name) for name in amounts))
+            .add_columns(_sum(unconfirmed).label("unconfirmed"))
             .where(rows.run == sa.bindparam("run"), rows[by] == sa.func.coalesce(only, rows[by]))
             .group_by(rows[by], *groups)
-            for gateway, rows, groups in (
-                (reservations.c.gateway, reservations.c, [reservations.c.gateway]),
-                (sa.null(), totals.c, []),
+            for gateway, rows, unconfirmed, groups in (
+                (reservations.c.gateway, reservations.c, reservations.c.nanodollars, [reservations.c.gateway]),
+                (sa.null(), totals.c, totals.c.unconfirmed_nanodollars, []),
             )
         )
     )
@@ -135,6 +144,7 @@ def _standing(database: Database) -> sa.Executable:
             in_runs, among(spent.trial, "trials")
         ),
         rows("paused", name=pauses.c.upstream).where(pauses.c.until > database.now),
+        rows("in flight", name=held.replay_key, owner=held.gateway).where(among(held.replay_key, "keys")),
         rows("recorded", name=calls.c.replay_key, owner=calls.c.id).where(among(calls.c.replay_key, "keys")),
     )
 

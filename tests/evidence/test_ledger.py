@@ -3,13 +3,16 @@
 import random
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
+import sqlalchemy as sa
+from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from upslope_evidence.database import Database
+from upslope_evidence.database import MIGRATIONS, Database
 from upslope_evidence.leases import Leases
 from upslope_evidence.ledger import Ledger, Recording, Settlement, Spend
 from upslope_evidence.ledger_rules import Amount, Claim, Limits, Payer, Ruling
@@ -67,9 +70,44 @@ def test_a_reservation_is_waited_for_while_its_gateway_lives_and_spent_when_it_d
     assert ledger.spend("run") == Spend()
     leases.release(lease)
     assert ledger.post("live", claims=[claim(50), claim(limits=held.limits)]) == [Ruling.OVER_USD, RESERVED]
-    assert ledger.spend("run") == Spend(0.6, 5)
+    assert ledger.spend("run") == Spend(0, 5, unconfirmed_usd=0.6)
     ledger.post("mortal", [Settlement(held, Amount(CENT, 1))])  # It was only frozen.
     assert ledger.spend("run") == Spend(0.01, 1)
+
+
+def test_unconfirmed_spend_is_shown_apart_and_counts_against_the_ceiling(ledger):
+    lost = claim(60, 5, trial="a")
+    pay(ledger, claim(10, 1, trial="a"))
+    ledger.post("live", claims=[lost])
+    ledger.post("live", [Settlement(lost, lost.worst, confirmed=False)])
+    assert ledger.spend("run") == ledger.spend_by_trial("run")["a"] == Spend(0.1, 6, unconfirmed_usd=0.6)
+    assert ledger.post("live", claims=[claim(31), claim(30)]) == [Ruling.OVER_USD, RESERVED]
+
+
+def test_a_call_that_another_process_has_in_flight_is_waited_for_while_that_process_lives(database, ledger):
+    leases = Leases(database)
+    lease = leases.acquire("sidecar")
+    ledger.post("live", claims=[claim(1, replay_key="key", holder="sidecar")])
+    assert ledger.post("live", claims=[claim(1, replay_key="key"), claim(1, replay_key="other")]) == [WAIT, RESERVED]
+    assert ledger.calls_in_flight("run") == 2
+    leases.release(lease)
+    assert ledger.calls_in_flight("run") == 1
+    assert ledger.post("live", claims=[claim(1, replay_key="key")]) == [RESERVED]
+
+
+def test_the_spend_of_a_store_from_before_unconfirmed_spend_is_unchanged(database_url):
+    engine = sa.create_engine(database_url)
+    with engine.begin() as connection:
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(settings, "0004")
+        connection.exec_driver_sql(f"INSERT INTO totals VALUES ('run', 'editor', 'a', {10 * CENT}, 1)")
+        for number, trial in enumerate("aab"):
+            values = f"'{number}', 'killed', 'upstream', 'run', 'editor', '{trial}', {20 * CENT}, 2"
+            connection.exec_driver_sql(f"INSERT INTO reservations VALUES ({values})")
+    engine.dispose()
+    with closing(Database(database_url)) as database:
+        assert Ledger(database).spend_by_trial("run") == {"a": Spend(0.5, 5), "b": Spend(0.2, 2)}
 
 
 def test_small_claims_do_not_starve_a_large_one_and_free_ones_do_not_wait_for_money(ledger):

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from upslope_evidence.errors import OutageError, UpslopeError
@@ -112,7 +112,6 @@ class Clerk:
             if answer is Ruling.RESERVED:
                 self._release(ticket)
         elif answer is Ruling.WAIT or (answer is Ruling.PAUSED and not _has_failed_for(ticket, self._patience_seconds)):
-            ticket.claim = replace(ticket.claim, replay_key=None)
             if answer is Ruling.WAIT:
                 ticket.failing_since = None
             ticket.on_wait()
