@@ -44,6 +44,7 @@ class Database:
         self.is_sqlite = address.get_backend_name() == "sqlite"
         endings = ("", "-wal", "-shm") if self.is_sqlite else ()
         self.files = [Path(f"{address.database}{ending}").absolute() for ending in endings]
+        self.url = url
         self._name = address.render_as_string(hide_password=True)
         # SQLite makes a blocked writer sleep for whole milliseconds, so this process's writers queue here instead.
         self._sqlite_writer = threading.Lock()

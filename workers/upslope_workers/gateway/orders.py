@@ -26,6 +26,7 @@ class Order:
     """`identity` is equal for calls that are the same, `recorded` is what is kept, and `queue` names shared limits.
 
     `meter` prices a reply, if it says what it used. `learn` takes the prompt's tokens, to bound later calls tightly.
+    `greeting` makes a tiny, harmless call to the same model, whose outcome shows whether the model answers at all.
     """
 
     model: str
@@ -45,6 +46,7 @@ class Order:
     learn: Callable[[int], None] = lambda input_tokens: None
     hides_usage: bool = False
     abortable: bool = False
+    greeting: "Callable[[], Order] | None" = None
 
 
 class Model:
@@ -88,10 +90,11 @@ class Model:
             identity=encode(asked, canonical=True),
             recorded=self.upstream.scrub(sent),
             worst=Metered() if free else worst,
-            meter=lambda reply: Metered() if free else self._pricing.meter(route.name, body, reply),
+            meter=(lambda _: Metered()) if free else partial(self._pricing.meter, route.name, body),
             learn=partial(self._bounds.learn, bound),
             hides_usage=route.name == "chat" and not as_object(asked.get("stream_options")).get("include_usage"),
             abortable=self.spec.provider == "local" and not worst.nanodollars,
+            greeting=lambda: self.order(route, _greeting(route, asked), headers),
         )
 
     def _complete(self, route: Route, asked: Json) -> Json:
@@ -118,6 +121,14 @@ class Model:
                 f'experiment: {{name: "{self.spec.name}", allow: [{names}]}}',
             )
         return features
+
+
+def _greeting(route: Route, asked: Json) -> Json:
+    """If a route cannot take this, its complaint shows just as well that it is up and accepts the key."""
+    if not route.caps:
+        return {"input": "Hello."}
+    turns = [{"role": "user", "content": "Hello."}]
+    return {route.turns: turns, route.caps[-1]: 16, "stream": bool(asked.get("stream"))}
 
 
 def _output_tokens(route: Route, body: Json) -> int:

@@ -58,7 +58,7 @@ class Tape:
         self.played += 1
         usage = (call.input_tokens, call.output_tokens, call.usd, call.seconds)
         reply = (call.status, call.content_type, order.recorded, self._blobs.get(call.response))
-        return Recording(uuid.uuid4().hex, payer, None, call.model, call.route, *reply, *usage)
+        return Recording(uuid.uuid4().hex, payer, None, call.model, call.route, *reply, *usage, call.refused)
 
     def _take(self, key: _Key, item: str | None) -> Call | None:
         """A program may keep a reply from one item for the next, so which item asks for it can vary."""
