@@ -104,10 +104,11 @@ class Tally:
             held = {gateway: meters[meter] for gateway, meters in self._reserved.items() if meters[meter]}
             if sum(held.values()) > room:
                 dead = sum(count for gateway, count in held.items() if not self._is_live(gateway))
-                if refusal and dead > room:
+                # What a dead gateway held is lost to the run. The trial is not charged, and no connection is open.
+                lost = dead if refusal in (Ruling.OVER_USD, Ruling.OVER_TOKENS) else 0
+                if refusal and lost > room:
                     return refusal
-                # A dead gateway's money is gone, but its connections are closed.
-                if refusal or sum(held.values()) - dead > room:
+                if sum(held.values()) - dead + lost > room:
                     short.add(meter)
             if meter in self._queued:
                 short.add(meter)

@@ -1,6 +1,7 @@
 """A gateway in front of a scripted server, with the vendors' own SDKs as its callers."""
 
 import asyncio
+import math
 import os
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -84,7 +85,7 @@ class Rig:
         self.gateway = None
 
     def new_gateway(self, **options):
-        return Gateway(self.database, self.folder, **{"patience_seconds": 5} | options)
+        return Gateway(self.database, self.folder, **{"patience_seconds": 5, "share_at_risk": math.inf} | options)
 
     def model(self, name=GPT, **fields):
         base_url = self.server.url + ("" if name == CLAUDE else "/v1")
@@ -111,9 +112,7 @@ class Rig:
 
     def billed_usd(self, fresh=1, cached=0.05, output=5):
         """What the server's own counts come to. The default prices, per million tokens, are those of GPT."""
-        return (
-            sum((u.input - u.cached) * fresh + u.cached * cached + u.output * output for u in self.server.billed) / 1e6
-        )
+        return self.server.bill(fresh, output, cached)
 
 
 async def until(condition, seconds=10):

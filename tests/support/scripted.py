@@ -2,13 +2,16 @@
 
 import hashlib
 import json
+import math
 import socket
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
+
+from support.endings import end_in_error, end_short
 
 ROUTES = {
     "/v1/chat/completions": "chat",
@@ -28,6 +31,11 @@ class Reply:
 
     With a `status` other than 200, `text` is the error's message. `usage=False` leaves the token counts out.
     `vectors` are what an embedding or pooling route returns, in place of hashes of its inputs.
+    `error_fields` are added to an error. `drip_seconds` passes before each event of a stream.
+
+    `stream_error` is the type of an error that ends a stream, halfway or, with `errs_early`, before any content. With
+    `errs_counted`, the usage comes before it. A call that is not streamed gets the error with a 500 or 529.
+    A reply that `refuses` says so as each vendor does. One whose `thinking_tokens` pass the call's cap is cut off.
     """
 
     text: str = ""
@@ -40,6 +48,13 @@ class Reply:
     pause_seconds: float = 0
     usage: bool = True
     vectors: Sequence[list] = ()
+    error_fields: Mapping[str, object] = field(default_factory=dict)
+    drip_seconds: float = 0
+    stream_error: str | None = None
+    errs_early: bool = False
+    errs_counted: bool = False
+    refuses: bool = False
+    thinking_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -57,6 +72,11 @@ class Request:
     def text(self):
         keys = ("system", "instructions", "messages", "input", "query", "documents", "text_1", "text_2")
         return "\n".join(_texts([self.body.get(key) for key in keys]))
+
+    @property
+    def cap(self):
+        caps = [self.body.get(key) for key in ("max_tokens", "max_completion_tokens", "max_output_tokens")]
+        return min(filter(None, caps), default=math.inf)
 
     @property
     def tools(self):
@@ -113,6 +133,12 @@ class ScriptedServer:
     def tokens(self):
         return sum(usage.input + usage.output for usage in self.billed)
 
+    def bill(self, input, output, cache_read=None):
+        """What the server has charged, in dollars, at these prices for a million tokens."""
+        cache_read = input if cache_read is None else cache_read
+        parts = ((u.input - u.cached) * input + u.cached * cache_read + u.output * output for u in list(self.billed))
+        return sum(parts) / 1e6
+
     def __enter__(self):
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.script = self
@@ -163,6 +189,8 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             script.requests.append(request)
             reply = _ask(script, request)
+        if reply.stream_error and not request.body.get("stream"):
+            reply = replace(reply, status=529 if reply.stream_error == "overloaded_error" else 500)
         if reply.status != 200:
             script.closing.wait(reply.delay_seconds)
             return self.send_whole(reply, json.dumps(_error(reply)))
@@ -173,7 +201,7 @@ class _Handler(BaseHTTPRequestHandler):
         if route != "count_tokens":
             script.billed.append(usage)
         script.closing.wait(reply.delay_seconds)
-        whole, events = FORMATS.get(route, _vectors)(request, reply, usage)
+        whole, events = _formatted(request, reply, usage)
         if request.body.get("stream"):
             return self.send_stream(reply, events)
         return self.send_whole(reply, json.dumps(whole if reply.usage else {**whole, "usage": None}))
@@ -199,6 +227,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.server.script.closing.wait(reply.pause_seconds)
                 if reply.cut:
                     return
+            self.server.script.closing.wait(reply.drip_seconds)
             name = f"event: {event['type']}\n" if "type" in event else ""
             chunk = f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
             self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
@@ -220,15 +249,27 @@ def _count(request, reply):
     if request.route not in FORMATS:
         return Usage(sent, 0, 0, 0)
     written = 3 + (len(reply.text) + sum(len(json.dumps(call)) for call in reply.tool_calls)) // 4
-    caps = [request.body.get(key) for key in ("max_tokens", "max_completion_tokens", "max_output_tokens")]
-    written = min([written, *filter(None, caps)])
-    return Usage(sent, sent // 4, written, min(2, written))
+    written = min(written + reply.thinking_tokens, request.cap)
+    return Usage(sent, sent // 4, written, min(2 + reply.thinking_tokens, written))
+
+
+def _formatted(request, reply, usage):
+    """The reply as a whole and as events, with the ending that the script asks for."""
+    is_cut_off = reply.thinking_tokens > 0 and usage.output >= request.cap
+    if is_cut_off or reply.refuses:
+        reply = replace(reply, text=reply.text[: len(reply.text) // 2] if is_cut_off else "", tool_calls=())
+    whole, events = FORMATS.get(request.route, _vectors)(request, reply, usage)
+    if is_cut_off or reply.refuses:
+        end_short(request.route, whole, events, "length" if is_cut_off else "refusal")
+    if reply.stream_error:
+        events = end_in_error(request.route, events, reply)
+    return whole, events
 
 
 def _error(reply):
     kind = "invalid_request_error" if reply.status < 429 else "api_error"
     error = {"type": kind, "message": reply.text or "Scripted failure.", "code": reply.error_code}
-    return {"type": "error", "error": {**error, "details": {"error_code": reply.error_code}}}
+    return {"type": "error", "error": {**error, "details": {"error_code": reply.error_code}, **reply.error_fields}}
 
 
 def _pieces(text):

@@ -64,7 +64,7 @@ async def test_the_ceiling_holds_through_retries_and_cuts(rig):
             fault = caller.grant.fault
 
     await asyncio.gather(*(spend(number % 2 == 0) for number in range(16)))
-    assert rig.billed_usd() < rig.spend.usd <= 0.3 < rig.spend.usd + 0.01
+    assert rig.spend.usd < rig.billed_usd() < rig.spend.charged_usd <= 0.3 < rig.spend.charged_usd + 0.01
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ async def test_a_reply_that_outlasts_the_gateway_is_charged_at_its_worst(rig):
         asking.cancel()
         await asyncio.wait([asking])
     [call] = caller.grant.calls(None)
-    assert (call.status, call.output_tokens, rig.spend.usd) == (499, 1000, call.usd)
+    assert (call.status, call.output_tokens, rig.spend.usd, rig.spend.unconfirmed_usd) == (499, 1000, 0, call.usd)
 
 
 DOOMED = """
@@ -198,7 +198,7 @@ from upslope_workers.gateway import Gateway, Permit
 
 async def main(url, model):
     permit = Permit("run", "workflow", "edit", 0.02, 10**6, (ModelSpec.model_validate_json(model),))
-    async with Gateway(Database(url), pathlib.Path()) as gateway, gateway.grant(permit) as grant:
+    async with Gateway(Database(url), pathlib.Path(), share_at_risk=1) as gateway, gateway.grant(permit) as grant:
         print(json.dumps([str(gateway.socket), grant.token]), flush=True)
         await asyncio.sleep(60)
 
@@ -233,7 +233,7 @@ async def test_a_killed_gateway_loses_no_reply_and_frees_no_money(rig, monkeypat
         if doomed.returncode is None:
             doomed.terminate()
         await doomed.wait()
-    assert rig.billed_usd() < rig.spend.usd < 0.02
+    assert rig.spend.usd < rig.billed_usd() < rig.spend.charged_usd < 0.02
     async with rig.caller(model, record="edit", usd=0.02) as caller:
         await caller.post(**body, user="done")
         await caller.post(**body | {"max_tokens": 10}, user="small")
@@ -243,7 +243,7 @@ async def test_a_killed_gateway_loses_no_reply_and_frees_no_money(rig, monkeypat
         (200, False),
         (402, False),
     ]
-    assert rig.spend.usd <= 0.02
+    assert rig.spend.charged_usd <= 0.02
 
 
 async def test_concurrency_is_shared_by_gateways_and_queueing_is_timed(rig):

@@ -11,7 +11,7 @@ import anthropic
 import openai
 import pytest
 
-from support.gateway_rig import CHAT_ROUTES, CLAUDE, GPT, KEY, QWEN, anyio_backend, rig, until  # noqa: F401
+from support.gateway_rig import CLAUDE, GPT, KEY, QWEN, anyio_backend, rig, until  # noqa: F401
 from support.scripted import Reply
 from upslope_evidence.errors import AccountError, InputError, OutageError, StoreError, TrialError
 from upslope_evidence.model_spec import ModelSpec, Service
@@ -72,37 +72,13 @@ async def test_an_outage_that_outlasts_the_patience_is_a_fault(rig, reply, close
     assert (len(caller.grant.calls(None)), rig.spend.usd) == (1, 0)
 
 
-async def test_attempts_that_time_out_are_few_and_charged_in_full(rig):
-    rig.server.respond = lambda _: Reply("Late.", delay_seconds=60)
-    async with rig.caller(rig.model(timeout_seconds=0.1)) as caller:
-        assert (await caller.post(max_tokens=100)).status_code == 503
-    [call] = caller.grant.calls(None)
-    assert (call.output_tokens, call.usd) == (300, rig.spend.usd)
-    assert "timed out" in str(caller.grant.fault)
-
-
-@pytest.mark.parametrize("route", CHAT_ROUTES)
-async def test_a_stream_that_the_upstream_cuts_is_an_error_and_is_charged_in_full(rig, route):
-    script(rig, Reply("A long reply, in pieces.", cut=True))
-    async with rig.caller(record="edit") as caller:
-        with pytest.raises(SDK_ERRORS, match="is failing"):
-            await caller.ask(route, stream=True)
-        assert isinstance(caller.grant.fault, OutageError)
-    [call] = caller.grant.calls(None)
-    assert (call.status, call.output_tokens) == (503, 999 if route == "messages" else 16_384)
-    assert rig.spend.usd == call.usd
-    assert rig.readable(call)[1].startswith("A long")
-    async with rig.caller(record="edit") as caller:
-        assert await caller.ask(route, stream=True) == "Fine."
-
-
 @pytest.mark.parametrize(
     ("route", "reply"),
     [
         ("chat", Reply(f"Incorrect key {KEY[:10]}***", status=401)),
         ("chat", Reply(f"No quota for {KEY}", status=429, error_code="insufficient_quota")),
         ("messages", Reply(status=429, error_code="enforced_spend_limit_reached")),
-        ("messages", Reply("Your credit balance is too low to access the API.", status=400)),
+        ("messages", Reply(status=402, error_code="billing_error")),
     ],
 )
 async def test_a_refused_account_fails_at_once_and_fast_until_it_is_asked_again(rig, monkeypatch, route, reply):
@@ -114,7 +90,7 @@ async def test_a_refused_account_fails_at_once_and_fast_until_it_is_asked_again(
             assert isinstance(caller.grant.fault, AccountError)
         assert KEY[:10] not in f"{error.value} {caller.grant.fault} {rig.readable(*caller.grant.calls(None))}"
     assert (len(rig.server.requests), rig.spend.tokens) == (1, 0)
-    monkeypatch.setattr("upslope_workers.gateway.exchange.ACCOUNT_REFUSAL_SECONDS", 0)
+    monkeypatch.setattr("upslope_workers.gateway.sender.ACCOUNT_REFUSAL_SECONDS", 0)
     async with rig.caller() as caller:
         assert await caller.ask(route) == "Fine."
 
@@ -246,21 +222,3 @@ async def test_a_local_model_is_started_once_kept_to_its_slots_and_dropped_with_
         await until(lambda: ended.extend(caller.grant.calls(None)) or len(ended) == len(calls))
     assert ({call.status for call in ended}, rig.spend.usd) == ({499}, 0)
     assert life == [("tiny", "models", 8192), "stopped"]
-
-
-@pytest.mark.parametrize(
-    ("opening", "kind", "fault", "attempts"),
-    [
-        ("", "overloaded_error", OutageError, 3),
-        ('data: {"type": "ping"}\n\n', "overloaded_error", OutageError, 1),
-        ('data: {"type": "ping"}\n\n', "billing_error", AccountError, 1),
-        ("", "invalid_request_error", type(None), 1),
-    ],
-)
-async def test_an_error_inside_a_stream_is_retried_only_if_nothing_was_passed_on(rig, opening, kind, fault, attempts):
-    error = f'event: error\ndata: {{"type": "error", "error": {{"type": "{kind}", "message": "Sorry."}}}}\n\n'
-    rig.server.respond = lambda _: Reply(opening + error, headers={"content-type": "text/event-stream"})
-    async with rig.caller(rig.model(CLAUDE, base_url=f"{rig.server.url}/raw")) as caller:
-        with pytest.raises(anthropic.APIError, match="Sorry"):
-            await caller.ask("messages", stream=True)
-    assert (type(caller.grant.fault), len(rig.server.requests)) == (fault, attempts)

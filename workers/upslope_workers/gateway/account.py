@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import itertools
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -14,8 +15,10 @@ from upslope_evidence.ledger import NANODOLLARS_PER_USD, Recording, Settlement
 from upslope_evidence.ledger_rules import Amount, Payer
 from upslope_workers.gateway.clerk import Clerk
 from upslope_workers.gateway.grant import Grant
+from upslope_workers.gateway.health import Health
 from upslope_workers.gateway.orders import SERVICE_ROUTE, Order
 from upslope_workers.gateway.permit import Call
+from upslope_workers.gateway.sidecar import Sidecar
 from upslope_workers.gateway.tape import Tape
 from upslope_workers.gateway.upstream import Upstream
 from upslope_workers.gateway.wire import JSON_TYPE, Refusal, encode
@@ -30,12 +33,19 @@ BYTES_PER_RECORD = 4 * 2**10
 
 @dataclass(frozen=True)
 class Shared:
-    """What all calls of a gateway share. `under_way` holds the task of each replay key that is being paid for."""
+    """What all calls of a gateway share. `under_way` holds the task of each replay key that is being paid for.
+
+    `nanodollars_at_risk` is what each run has reserved for the attempts that would be lost with this process.
+    """
 
     session: aiohttp.ClientSession
     clerk: Clerk
+    sidecar: Sidecar
     patience_seconds: float
+    share_at_risk: float
     tape: Tape | None = None
+    health: Health = field(default_factory=Health)
+    nanodollars_at_risk: Counter[str] = field(default_factory=Counter)
     under_way: dict[str, asyncio.Task[None]] = field(default_factory=dict)
     refused_accounts: dict[Upstream, tuple[float, AccountError]] = field(default_factory=dict)
 
@@ -104,6 +114,5 @@ def call_of(recording: Recording, worst: Amount, *, stored: bool = True, reused:
     usage = (recording.input_tokens, recording.output_tokens, recording.usd, recording.seconds)
     reserved = (worst.nanodollars / NANODOLLARS_PER_USD, worst.tokens)
     replay = (recording.content_type, int(recording.replay_key.partition(":")[2]) if recording.replay_key else 0)
-    return Call(
-        recording.model, recording.route, recording.status, request, response, *usage, reused, *reserved, *replay
-    )
+    names = (recording.model, recording.route, recording.status, request, response)
+    return Call(*names, *usage, reused, *reserved, *replay, refused=recording.refused)

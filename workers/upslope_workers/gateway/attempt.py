@@ -1,86 +1,172 @@
 """One request to an upstream: what came back, what it cost, and whether to try again."""
 
+import asyncio
+import math
+import socket
 import time
+import uuid
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from email.utils import parsedate_to_datetime
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import aiohttp
 
 from upslope_evidence.errors import AccountError, OutageError
+from upslope_evidence.ledger import NANODOLLARS_PER_USD, Recording, Settlement
+from upslope_evidence.ledger_rules import Claim, Payer
 from upslope_workers.gateway.orders import SERVICE_ROUTE, Order
+from upslope_workers.gateway.stream_opening import Opening
 from upslope_workers.gateway.streams import Splitter, Watcher
 from upslope_workers.gateway.upstream import describe, refused_key
+from upslope_workers.gateway.vendor_errors import Cause, cause_of, is_declined, message_of, retry_after, status_of
 from upslope_workers.gateway.wire import JSON_TYPE, STREAM_TYPE, Json, Metered, Refusal, as_object, decode
 
 MAX_RESPONSE_BYTES = 64 * 2**20
-MAX_PAUSE_SECONDS = 900
 CONNECT_SECONDS = 15
-EXHAUSTED_CODES = (
-    "insufficient_quota",
-    "credit_balance_exhausted",
-    "organization_spend_limit_exceeded",
-    "project_spend_limit_exceeded",
-    "organization_usage_limit_exceeded",
-    "billing_hard_limit_reached",
-    "billing_error",
-    "enforced_spend_limit_reached",
-    "linked_organization_spend_limit_reached",
-)
-EXHAUSTED_MESSAGES = ("Your credit balance is too low", "You have reached your specified")
-MISTAKE_CODES = ("invalid_request_error", "invalid_prompt", "context_length_exceeded", "exceed_context_size_error", 400)
+# Several times the speed of the models that reason without showing it.
+MAX_TOKENS_PER_SECOND = 2_000
 # A proxy gave up on these, while the model behind it may have gone on.
 TIMEOUT_STATUSES = (504, 524)
+# Under uvicorn's 5 s. A call on a connection that its server has just closed would be charged as of unknown usage.
+IDLE_CONNECTION_SECONDS = 4
+# A router drops a connection that stays quiet while a model thinks, and a dead peer would go unnoticed.
+TCP_KEEPALIVE = ((socket.TCP_KEEPIDLE, 30), (socket.TCP_KEEPINTVL, 15), (socket.TCP_KEEPCNT, 6))
+
+
+def open_session() -> aiohttp.ClientSession:
+    """A client for upstreams, with no limit on connections and no cookies."""
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_CONNECTION_SECONDS, socket_factory=_open_socket)
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+
+
+def _open_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    opened = socket.socket(*address[:3])
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in TCP_KEEPALIVE:
+        opened.setsockopt(socket.IPPROTO_TCP, option, value)
+    return opened
 
 
 @dataclass
 class Attempt:
     """Ends with a reply for the caller, a `refusal` in its place, or a `failure` that is worth another try.
 
-    `cost` is the worst case from when the request may have left until the upstream says otherwise. A stream goes to
-    `emit` as it arrives, except for its `tail`: a caller who has the last event expects the call to be on record.
+    From when the request may have left until the upstream says what it used, `cost` is an upper bound and
+    `is_confirmed` is false. A stream goes to `emit` as it arrives, except for its `tail`: a caller who has the last
+    event expects the call to be on record.
+    The order's time limit applies to each silence of the upstream, however long the whole reply takes.
     """
 
     order: Order
     emit: Callable[[bytes], None]
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
     cost: Metered = field(default_factory=Metered)
+    is_confirmed: bool = True
     status: int = 0
     content_type: str = JSON_TYPE
     body: bytearray = field(default_factory=bytearray)
     tail: bytes = b""
     refusal: Refusal | None = None
     failure: str | None = None
+    cause: Cause | None = None
+    timed_out: bool = False
+    has_emitted: bool = False
     pause_seconds: float = 0
+    seconds: float = 0
     _received_bytes: int = 0
+    _began: float = 0
+    _is_read: bool = False
+
+    @property
+    def is_answered(self) -> bool:
+        return self._is_read and self.status < 300 and self.failure is None and self.refusal is None
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether the vendor has said that it will not answer this input."""
+        if self.is_answered:
+            return self.order.route != SERVICE_ROUTE and is_declined(bytes(self.body))
+        return self.cause in (Cause.MODERATION, Cause.TOO_LARGE)
 
     async def run(self, session: aiohttp.ClientSession) -> None:
-        order = self.order
-        self.cost = order.worst
+        self.charge(None)
+        self._began = time.monotonic()
         try:
-            async with session.request(
+            async with await self._request(session) as response:
+                await self._receive(response)
+                self._is_read = True
+        except (aiohttp.ClientError, TimeoutError) as error:
+            if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+                self.charge(Metered())
+            elif isinstance(error, TimeoutError):
+                self.timed_out = True
+            self.failure = describe(error)
+        except Refusal as refusal:
+            self.refusal = refusal
+        finally:
+            self.seconds = time.monotonic() - self._began
+
+    def charge(self, counted: Metered | None) -> None:
+        """Sets the cost to the upstream's count or, if there is none, to the worst case."""
+        self.cost = counted or self.order.worst
+        self.is_confirmed = counted is not None
+
+    def settlement(self, claim: Claim) -> Settlement:
+        """What an unanswered attempt costs is the run's loss, and does not use up the trial's own tokens."""
+        charged = claim if self.is_answered else replace(claim, payer=replace(claim.payer, trial=""))
+        return Settlement(charged, self.cost.amount, self.pause_seconds, self.is_confirmed)
+
+    def recording(self, payer: Payer, replay_key: str | None) -> Recording:
+        """The cost of a failed attempt is left out, or a trial that met an outage would look expensive."""
+        cost = Metered() if self.failure else self.cost
+        return Recording(
+            id=self.id,
+            payer=payer,
+            replay_key=replay_key if self.is_answered else None,
+            model=self.order.model,
+            route=self.order.route,
+            status=self.status,
+            content_type=self.content_type,
+            request=self.order.recorded,
+            response=bytes(self.body),
+            input_tokens=cost.input_tokens,
+            output_tokens=cost.output_tokens,
+            usd=cost.nanodollars / NANODOLLARS_PER_USD,
+            seconds=self.seconds,
+            refused=self.is_refused,
+        )
+
+    def outcome(self) -> dict[str, Any]:
+        """What `run` has found, for the same attempt in another process to adopt."""
+        return {name: value for name, value in vars(self).items() if name not in ("order", "emit")}
+
+    def adopt(self, outcome: dict[str, Any]) -> None:
+        vars(self).update(outcome)
+
+    def lose(self, reason: str) -> None:
+        """Ends an attempt that has failed on our own side. Like a rate limit, that says nothing about its input."""
+        self.failure = reason
+        self.cause = Cause.BUSY
+
+    async def _request(self, session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
+        order = self.order
+        async with asyncio.timeout(order.timeout_seconds):
+            return await session.request(
                 order.method,
                 order.url,
                 headers=order.headers,
                 data=order.body or None,
                 proxy=order.upstream.proxy,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=order.timeout_seconds, sock_connect=CONNECT_SECONDS),
-            ) as response:
-                await self._receive(response)
-        except (aiohttp.ClientError, TimeoutError) as error:
-            if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-                self.cost = Metered()
-            self.failure = describe(error)
-        except Refusal as refusal:
-            self.refusal = refusal
+                timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+            )
 
     async def _receive(self, response: aiohttp.ClientResponse) -> None:
         self.status = response.status
         content_type = response.headers.get("content-type", JSON_TYPE).encode("ascii", "replace")
         self.content_type = self.order.upstream.scrub(content_type).decode()
         if self.status >= 300 and self.status not in TIMEOUT_STATUSES:
-            self.cost = Metered()
+            self.charge(Metered())
         if self.status < 300 and response.content_type == STREAM_TYPE:
             await self._relay(response)
             return
@@ -92,12 +178,13 @@ class Attempt:
         if self.status >= 300:
             self._judge(as_object(reply.get("error")) or reply, response.headers)
         elif self.order.route != SERVICE_ROUTE and (not reply or (reply.get("error") and not reply.get("usage"))):
-            self.failure = "its answer was not a model's reply"
+            self._judge_late(as_object(reply.get("error")) or {"message": "it was not a model's reply"})
         else:
-            self.cost = self.order.meter(reply) or self.order.worst
+            self.charge(self.order.meter(reply))
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytes:
-        chunk = await response.content.readany()
+        async with asyncio.timeout(self.order.timeout_seconds):
+            chunk = await response.content.readany()
         self._received_bytes += len(chunk)
         if self._received_bytes > MAX_RESPONSE_BYTES:
             raise Refusal(502, f"The reply is over {MAX_RESPONSE_BYTES // 2**20} MiB. Ask for less in one call.")
@@ -105,6 +192,7 @@ class Attempt:
 
     async def _relay(self, response: aiohttp.ClientResponse) -> None:
         splitter, watcher = Splitter(), Watcher(self.order.hides_usage)
+        opening = Opening()
         is_model = self.order.route != SERVICE_ROUTE
         try:
             while watcher.error is None:
@@ -114,10 +202,12 @@ class Attempt:
                     if is_model and not watcher.see(event):
                         continue
                     if watcher.ended or watcher.error is not None:
-                        self.tail += event
+                        self.tail += opening.rest() + passed + event
+                        passed = b""
                     else:
-                        passed += event
+                        passed += opening.release(event) if is_model else event
                 if passed:
+                    self.has_emitted = True
                     self.emit(passed)
                 if not chunk:
                     break
@@ -125,56 +215,62 @@ class Attempt:
             if not watcher.ended:
                 raise
         finally:
-            self.cost = self.order.meter(watcher.summary) or self.order.worst
+            self.charge(self.order.meter(watcher.summary))
         if watcher.error is not None:
-            self._judge_stream(watcher.error)
+            self._judge_late(watcher.error)
         elif is_model and not watcher.ended:
             self.failure = "the stream stopped before its end"
 
     def _judge(self, error: Json, headers: Mapping[str, str]) -> None:
-        """Leaves a caller's own mistake as the reply."""
+        """Reads an error status. A caller's own mistake and a moderation block are left as the reply."""
         upstream, is_model = self.order.upstream, self.order.route != SERVICE_ROUTE
         if self.status < 400:
             message = f"{upstream.label} at {upstream.address} redirects, which is never followed. Correct its address."
             raise Refusal.of(OutageError(message)) if is_model else Refusal(502, message)
         if self.status == 401 and upstream.variable:
             raise Refusal.of(AccountError(refused_key(upstream)))
-        if self.status == 402 or (is_model and (self.status == 403 or _is_exhausted(error))):
-            raise self._account_refusal(error)
-        if self.status in (408, 429) or (self.status >= 500 and self.status != 501):
-            self.failure = f"status {self.status}: {_words(error)}"
-            self.pause_seconds = _retry_after(headers)
+        pause_seconds = retry_after(headers)
+        self._judge_cause(cause_of(self.status, error, is_model=is_model, asks_to_wait=pause_seconds > 0), error)
+        if self.failure:
+            self.failure = f"status {self.status}: {self.failure}"
+            self.pause_seconds = pause_seconds
         elif not is_model:
-            self.cost = self.order.worst
+            self.charge(self.order.worst)
 
-    def _judge_stream(self, error: Json) -> None:
-        if _is_exhausted(error):
-            raise self._account_refusal(error)
-        if error.get("type") in MISTAKE_CODES or error.get("code") in MISTAKE_CODES:
-            raise Refusal(400, _words(error))
-        self.failure = f"the stream ended in an error: {_words(error)}"
+    def _judge_late(self, error: Json) -> None:
+        """Reads an error that came after a successful status, in a stream or in place of the reply."""
+        self.status = status_of(error)
+        if not self.is_confirmed:
+            self._charge_until_now()
+        self._judge_cause(cause_of(self.status, error, is_model=True), error)
+        if self.failure is None:
+            raise Refusal(400, message_of(error))
+        self.failure = f"its reply ended in an error: {self.failure}"
 
-    def _account_refusal(self, error: Json) -> Refusal:
-        label = self.order.upstream.label
-        remedy = "Check its credit, limits and permissions, then resume the run."
-        return Refusal.of(AccountError(f"{label} refuses the account ({_words(error)}). {remedy}"))
+    def _judge_cause(self, cause: Cause, error: Json) -> None:
+        self.cause = cause
+        if cause is Cause.EXHAUSTED:
+            raise Refusal.of(refused_account(self.order, message_of(error)))
+        if cause is Cause.TOO_LARGE:
+            problem = f"The call is larger than the account's rate limit for {self.order.upstream.label}"
+            remedy = "Shorten the prompt, lower the output cap, or have the limit raised."
+            raise Refusal(413, f"{problem} ({message_of(error)}). {remedy}")
+        if cause in (Cause.DENIED, Cause.BUSY, Cause.FAILED):
+            self.failure = message_of(error)
+
+    def _charge_until_now(self) -> None:
+        """Lowers the cost of an attempt that the upstream itself has ended, and so has stopped writing.
+
+        It wrote at most a token for each byte that it sent, and hidden reasoning for as long as it ran. No input token
+        costs more than an output token, so the reservation can be cut in proportion to the tokens left unwritten.
+        """
+        worst = self.order.worst
+        hidden_tokens = math.ceil((time.monotonic() - self._began) * MAX_TOKENS_PER_SECOND)
+        output_tokens = min(worst.output_tokens, self._received_bytes + hidden_tokens)
+        share = (worst.input_tokens + output_tokens) / max(1, worst.amount.tokens)
+        self.cost = Metered(worst.input_tokens, output_tokens, math.ceil(worst.nanodollars * share))
 
 
-def _is_exhausted(error: Json) -> bool:
-    codes = (error.get("code"), error.get("type"), as_object(error.get("details")).get("error_code"))
-    return any(code in EXHAUSTED_CODES for code in codes) or _words(error).startswith(EXHAUSTED_MESSAGES)
-
-
-def _words(error: Json) -> str:
-    return " ".join(str(error.get("message") or "no reason given").split())[:300]
-
-
-def _retry_after(headers: Mapping[str, str]) -> float:
-    for name, to_seconds in (
-        ("retry-after-ms", lambda text: float(text) / 1000),
-        ("retry-after", float),
-        ("retry-after", lambda text: parsedate_to_datetime(text).timestamp() - time.time()),
-    ):
-        with suppress(KeyError, ValueError):
-            return float(min(max(0, to_seconds(headers[name])), MAX_PAUSE_SECONDS))
-    return 0
+def refused_account(order: Order, reason: str) -> AccountError:
+    remedy = "Check its credit, limits and permissions, then resume the run."
+    return AccountError(f"{order.upstream.label} refuses the account ({reason}). {remedy}")

@@ -61,7 +61,8 @@ class Clerk:
         self._wake.set()
         return entry.written
 
-    async def close(self, timeout_seconds: float) -> None:
+    async def close(self, timeout_seconds: float) -> bool:
+        """Says whether everything has been written."""
         self._closing = True
         self._wake.set()
         try:
@@ -70,6 +71,7 @@ class Clerk:
                     await self._task
         finally:
             self._thread.shutdown(wait=False)
+        return not self._entries
 
     async def _work(self) -> None:
         while self._entries or not self._closing:

@@ -4,12 +4,11 @@ import asyncio
 import logging
 import tempfile
 import uuid
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Self
 
-import aiohttp
 from aiohttp import web
 
 from upslope_evidence.database import Database
@@ -17,17 +16,17 @@ from upslope_evidence.leases import Leases
 from upslope_evidence.ledger import Ledger
 from upslope_evidence.model_spec import ModelSpec
 from upslope_workers.gateway.account import Account, Shared
+from upslope_workers.gateway.attempt import open_session
 from upslope_workers.gateway.catalogue import Catalogue, TapeCatalogue
 from upslope_workers.gateway.clerk import Clerk
 from upslope_workers.gateway.door import Door, Guest
 from upslope_workers.gateway.exchange import Exchange
 from upslope_workers.gateway.grant import Grant
 from upslope_workers.gateway.permit import Permit
+from upslope_workers.gateway.sidecar import Sidecar
 from upslope_workers.gateway.tape import Tape
 from upslope_workers.gateway.upstream import check_access
 
-# Under uvicorn's 5 s. A call on a connection that its server has just closed would be charged as of unknown usage.
-KEEPALIVE_SECONDS = 4
 MAX_SOCKET_FOLDER_BYTES = 60
 FLUSH_SECONDS = 5
 
@@ -40,7 +39,9 @@ class Gateway:
     """Serves on the unix socket `socket` for the length of an `async with` block.
 
     `patience_seconds` is how long a call rides out a failing upstream or database. `drain_seconds` is how long the end
-    of the block waits for replies that are still being read. Those that take longer are charged at their worst case.
+    of the block waits for replies that are still being read. Those that take longer are charged at their worst case;
+    `finish_calls` waits for them all. `share_at_risk` is the most of a run's budget that this process may hold in
+    reservations. Calls beyond that go through the sidecar.
     With a `tape`, it answers from that alone, and sends nothing.
     """
 
@@ -53,6 +54,7 @@ class Gateway:
         *,
         patience_seconds: float = 120,
         drain_seconds: float = 5,
+        share_at_risk: float = 0.1,
         tape: Tape | None = None,
     ) -> None:
         self._tape = tape
@@ -60,6 +62,7 @@ class Gateway:
         self._cache = cache
         self._patience_seconds = patience_seconds
         self._drain_seconds = drain_seconds
+        self._share_at_risk = share_at_risk
         self._name = f"gateway:{uuid.uuid4().hex}"
         self._door = Door()
         self._draining: dict[asyncio.Task[None], Exchange] = {}
@@ -72,9 +75,10 @@ class Gateway:
             await stack.enter_async_context(leases.keep(lease))
             clerk = Clerk(Ledger(self._database), self._name, self._patience_seconds)
             stack.push_async_callback(clerk.close, FLUSH_SECONDS)
-            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEPALIVE_SECONDS)
-            session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
-            self._shared = Shared(await stack.enter_async_context(session), clerk, self._patience_seconds, self._tape)
+            session = await stack.enter_async_context(open_session())
+            sidecar = Sidecar(self._database.url, self._patience_seconds)
+            stack.push_async_callback(sidecar.close)
+            self._shared = Shared(session, clerk, sidecar, self._patience_seconds, self._share_at_risk, self._tape)
             servers = await stack.enter_async_context(AsyncExitStack())
             self._catalogue = (TapeCatalogue if self._tape else Catalogue)(self._name, self._cache, session, servers)
             await self._listen(stack)
@@ -104,6 +108,25 @@ class Gateway:
         finally:
             self._revoke(grant.token)
 
+    def calls_in_flight(self, run: str | None = None) -> int:
+        """How many replies are still being read for grants that have ended: those of one run, or of all."""
+        return sum(exchange.is_in_flight for exchange in self._draining.values() if run in (None, exchange.run))
+
+    def abandon_calls(self, run: str | None = None) -> None:
+        """Stops reading those replies. What they may have cost becomes unconfirmed spend."""
+        for exchange in self._draining.values():
+            if run in (None, exchange.run):
+                exchange.abandon(abort=True)
+
+    async def finish_calls(self, on_wait: Callable[[int], object]) -> None:
+        """Waits for those replies, after telling `on_wait` how many there are. Cancelling this abandons them."""
+        try:
+            if count := self.calls_in_flight():
+                on_wait(count)
+            await self._wait_for_draining(None)
+        finally:
+            self.abandon_calls()
+
     async def _listen(self, stack: AsyncExitStack) -> None:
         # A socket's path may have about 100 bytes, and $TMPDIR alone can be longer.
         parent = None if len(tempfile.gettempdir().encode()) <= MAX_SOCKET_FOLDER_BYTES else "/tmp"
@@ -130,12 +153,11 @@ class Gateway:
         try:
             await self._wait_for_draining(self._drain_seconds)
         finally:
-            for exchange in self._draining.values():
-                exchange.abandon(abort=True)
+            self.abandon_calls()
             await self._wait_for_draining(FLUSH_SECONDS)
             for task in self._draining:
                 task.cancel()
 
-    async def _wait_for_draining(self, timeout_seconds: float) -> None:
+    async def _wait_for_draining(self, timeout_seconds: float | None) -> None:
         if self._draining:
             await asyncio.wait(list(self._draining), timeout=timeout_seconds)

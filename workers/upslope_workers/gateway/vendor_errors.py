@@ -1,0 +1,116 @@
+"""What an upstream's error says about its cause. Whatever it leaves open is settled by a control call."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from enum import Enum, auto
+
+from upslope_workers.gateway.wire import Json, as_object
+
+MAX_PAUSE_SECONDS = 900
+EXHAUSTED_CODES = (
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "organization_spend_limit_exceeded",
+    "project_spend_limit_exceeded",
+    "organization_usage_limit_exceeded",
+    "billing_hard_limit_reached",
+    "billing_error",
+    "enforced_spend_limit_reached",
+    "linked_organization_spend_limit_reached",
+)
+MODERATION_CODES = ("content_filter", "content_policy_violation", "moderation_blocked", "invalid_prompt")
+# An error inside a reply has no status of its own. These are the statuses that its codes have elsewhere.
+STATUS_OF_CODE = {
+    "invalid_request_error": 400,
+    "context_length_exceeded": 400,
+    "exceed_context_size_error": 400,
+    "permission_error": 403,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "overloaded_error": 529,
+}
+# The vendors give these three no code that tells them from other errors of the same status.
+EXHAUSTED_MESSAGES = ("Your credit balance is too low", "You have reached your specified")
+MODERATION_MESSAGES = ("Output blocked by content filtering policy",)
+OVER_RATE_LIMIT = re.compile(r"^Request too large|Limit (?P<limit>\d{1,15}), Requested (?P<requested>\d{1,15})")
+# Quotation marks are escaped inside a JSON string, so the text of a reply cannot match this.
+DECLINED = re.compile(
+    rb'"(?:stop_?reason|finish_?reason|block_?reason|incomplete_details":\s*\{\s*"reason)":\s*'
+    rb'"(?:refusal|content_filter(?:ed)?|guardrail_intervened|safety|prohibited_content|blocklist|recitation|spii)"'
+    rb'|"type":\s*"refusal",\s*"refusal":\s*"[^"]|"(?:message|delta)":\s*\{[^{}]{0,200}"refusal":\s*"[^"]',
+    re.IGNORECASE,
+)
+
+
+class Cause(Enum):
+    MISTAKE = auto()  # The request is wrong, and its caller is told so.
+    MODERATION = auto()  # The vendor will not answer this input.
+    TOO_LARGE = auto()  # The call alone is over the account's rate limit, so waiting cannot help.
+    EXHAUSTED = auto()  # The account has no credit left.
+    DENIED = auto()  # Either the account or this input is refused.
+    BUSY = auto()  # A rate limit, which says nothing about the input.
+    FAILED = auto()  # Either the upstream is down or this input breaks it.
+
+
+def cause_of(status: int, error: Json, *, is_model: bool, asks_to_wait: bool = False) -> Cause:
+    if is_model and (cause := _cause_by_code(error)):
+        return cause
+    if status == 402:  # OpenRouter sends this with Retry-After when too much is in flight.
+        return Cause.BUSY if asks_to_wait else Cause.EXHAUSTED
+    if is_model and (status == 403 or message_of(error).startswith(EXHAUSTED_MESSAGES)):
+        return Cause.DENIED
+    if status == 429:
+        return Cause.TOO_LARGE if is_model and _is_over_rate_limit(error) else Cause.BUSY
+    return Cause.FAILED if status == 408 or (status >= 500 and status != 501) else Cause.MISTAKE
+
+
+def status_of(error: Json) -> int:
+    """The status that an error inside a stream or a successful reply stands for."""
+    for code in _codes(error):
+        if isinstance(code, int) and 400 <= code < 600:
+            return code
+        if isinstance(code, str) and code in STATUS_OF_CODE:
+            return STATUS_OF_CODE[code]
+    return 500
+
+
+def is_declined(reply: bytes) -> bool:
+    """Whether a successful reply, whole or streamed, says that the model or its filter refused to answer."""
+    return DECLINED.search(reply) is not None
+
+
+def message_of(error: Json) -> str:
+    return " ".join(str(error.get("message") or "no reason given").split())[:300]
+
+
+def retry_after(headers: Mapping[str, str]) -> float:
+    for name, to_seconds in (
+        ("retry-after-ms", lambda text: float(text) / 1000),
+        ("retry-after", float),
+        ("retry-after", lambda text: parsedate_to_datetime(text).timestamp() - time.time()),
+    ):
+        with suppress(KeyError, ValueError):
+            return float(min(max(0, to_seconds(headers[name])), MAX_PAUSE_SECONDS))
+    return 0
+
+
+def _codes(error: Json) -> tuple[object, ...]:
+    return error.get("code"), error.get("type"), as_object(error.get("details")).get("error_code")
+
+
+def _cause_by_code(error: Json) -> Cause | None:
+    codes = _codes(error)
+    if any(code in EXHAUSTED_CODES for code in codes):
+        return Cause.EXHAUSTED
+    is_flagged = "flagged_input" in as_object(error.get("metadata"))
+    if is_flagged or any(code in MODERATION_CODES for code in codes):
+        return Cause.MODERATION
+    return Cause.MODERATION if message_of(error).startswith(MODERATION_MESSAGES) else None
+
+
+def _is_over_rate_limit(error: Json) -> bool:
+    found = OVER_RATE_LIMIT.search(message_of(error))
+    return found is not None and (not found["limit"] or int(found["requested"]) > int(found["limit"]))
