@@ -94,7 +94,7 @@ class ControllerReady(Event):
 
 
 class Waiting(Event):
-    """Why no job can start, or None once one can."""
+    """What the run is waiting for, such as a worker or the replies in flight when it stops, or None once it is not."""
 
     reason: str | None
 

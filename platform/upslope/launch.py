@@ -4,6 +4,8 @@ import asyncio
 import os
 import re
 import secrets
+import threading
+import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -37,6 +39,8 @@ Listener = Callable[[Record], object]
 Vet = Callable[[Experiment], Experiment]
 # Changing anything else would make the scores so far incomparable with those to come.
 RESUMABLE_KEYS = ("budget", "search", "proposer", "editor", "models", "services", "sandbox", "resources")
+# A wrapper such as `timeout` passes a signal on to a process that has also had it directly.
+SAME_SIGNAL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,16 @@ class Launch:
     layers: Layers
 
     def drive(self, on_event: Listener | None = None) -> Run:
-        """Returns when the run has ended. Ctrl-C stops it, resumably, and is then raised."""
+        """Returns when the run has ended. Ctrl-C stops it, resumably, and is then raised.
+
+        A stopping run waits for its replies in flight, and a second Ctrl-C abandons them.
+        """
+        impatient = threading.Event()
         self.run.journal.listeners += [on_event] if on_event else []
         if self.run.journal.fence:
             with located(self.layers):
                 try:
-                    run_in_own_loop(lambda: drive(self.run.journal, self.run.settings))
+                    run_in_own_loop(lambda: drive(self.run.journal, self.run.settings, None, impatient), impatient)
                 finally:
                     self.run.journal.fence = None
         return self.run
@@ -302,8 +310,11 @@ def located(layers: Layers) -> Iterator[None]:
         raise layers.locate(error) from None
 
 
-def run_in_own_loop(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    """On a thread of its own, so that it also works where a loop is already running, as in a notebook."""
+def run_in_own_loop(work: Callable[[], Coroutine[Any, Any, None]], impatient: threading.Event | None = None) -> None:
+    """On a thread of its own, so that it also works where a loop is already running, as in a notebook.
+
+    Ctrl-C cancels the work, and is raised when that has cleaned up. A second one sets `impatient`.
+    """
     started: Future[Callable[[], Any]] = Future()
 
     async def main() -> None:
@@ -319,4 +330,18 @@ def run_in_own_loop(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         except KeyboardInterrupt:
             with suppress(RuntimeError):  # The loop may have just closed.
                 started.result()()
+            if impatient and _is_interrupted_again(done):
+                impatient.set()
             raise
+
+
+def _is_interrupted_again(done: Future[None]) -> bool:
+    """Waits until the work is done, or until another Ctrl-C."""
+    began = time.monotonic()
+    while not done.done():
+        try:
+            done.exception()
+        except KeyboardInterrupt:
+            if time.monotonic() - began > SAME_SIGNAL_SECONDS:
+                return True
+    return False

@@ -131,6 +131,8 @@ def stop(name: RunName) -> None:
     from upslope.run import open_run
 
     found = open_run(name)
+    if found.status == "running":
+        print(f"Stopping run {found.id}. It waits for any replies in flight, which are paid for.", flush=True)
     found.stop()
     advice = f" Continue it: upslope resume {found.id}" if found.status == "stopped" else ""
     print(f"Run {found.id}: {'it has been asked to stop' if found.status == 'running' else found.status}.{advice}")

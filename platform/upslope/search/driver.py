@@ -1,6 +1,7 @@
 """Driving a run in this process: its lease, stopping, riding out the database, and a last word on the record."""
 
 import asyncio
+import threading
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from upslope.search.controller import Controller
+from upslope.search.stopping import wait_for_replies
 from upslope.solving.solver import Solver
 from upslope_evidence import database
 from upslope_evidence import events as ev
@@ -61,8 +63,13 @@ def models_called_here(experiment: Experiment, settings: Settings, *, searching:
     return [*experiment.scoring_models, *ours.values()]
 
 
-async def drive(journal: Journal, settings: Settings, host: Host | None = None) -> None:
-    """`journal.fence` must be the run's lease. Cancelling this stops the run. Raises what made the run fail."""
+async def drive(
+    journal: Journal, settings: Settings, host: Host | None = None, impatient: threading.Event | None = None
+) -> None:
+    """`journal.fence` must be the run's lease. Raises what made the run fail.
+
+    Cancelling this stops the run, which then waits for its replies in flight until `impatient` is set.
+    """
     assert journal.fence
     views = Views(journal, settings.folder_of(journal.run))
 
@@ -77,7 +84,7 @@ async def drive(journal: Journal, settings: Settings, host: Host | None = None) 
         end: ev.RunEnded | None = ev.RunEnded(status="stopped", reason="It was stopped.")
         try:
             async with nullcontext(host) if host else open_host(journal.store, settings) as opened:
-                end = await _until_stopped(journal, opened) or end
+                end = await _until_stopped(journal, opened, impatient or threading.Event()) or end
         except BudgetError as error:
             advice = f"Continue with: upslope resume {journal.run} --set budget.{error.unit}=MORE"
             end = ev.RunEnded(status="budget", reason=f"The budget cannot even pay for scoring the seed. {advice}")
@@ -99,18 +106,23 @@ async def drive(journal: Journal, settings: Settings, host: Host | None = None) 
                     Views(journal, settings.folder_of(journal.run)).update()
 
 
-async def _until_stopped(journal: Journal, host: Host) -> ev.RunEnded | None:
+async def _until_stopped(journal: Journal, host: Host, impatient: threading.Event) -> ev.RunEnded | None:
     work = asyncio.create_task(_persevere(journal, host))
+    end = None
     try:
         while not work.done() and not journal.state.stop_requested:
             await asyncio.wait([work], timeout=POLL_SECONDS)
             with suppress(StoreError):
                 journal.refresh()
-        return work.result() if work.done() else None
+        end = work.result() if work.done() else None
+        return end
     finally:
         await cancel(work)
         if host.cluster:
             await host.cluster.cancel(journal.run)
+        # A run that has reached its end needs no more replies, and the jobs of one that is handed on keep running.
+        if end is None and not host.leaving.is_set():
+            await wait_for_replies(journal, host.gateway, impatient)
 
 
 async def _persevere(journal: Journal, host: Host) -> ev.RunEnded:

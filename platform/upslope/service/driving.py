@@ -40,6 +40,7 @@ async def drive_submitted(
         finally:
             host.leaving.set()
             await cancel(*driving.values())
+        await host.gateway.finish_calls(lambda count: log.info("waiting for replies", extra={"calls": count}))
     log.info("controller stopped")
 
 

@@ -6,7 +6,7 @@ import math
 import signal
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import prometheus_client as prometheus
 from aiohttp import web
@@ -65,7 +65,7 @@ async def _listen(runner: web.AppRunner, address: str) -> None:
 
 
 def run_service(serve: Callable[[Monitor, asyncio.Event], Awaitable[None]], address: str | None) -> None:
-    """Runs `serve`, whose event is set on SIGTERM or Ctrl-C."""
+    """Runs `serve`, whose event is set on SIGTERM or Ctrl-C. A second signal cancels it."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter(["levelname", "name", "message"], timestamp=True))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
@@ -75,9 +75,14 @@ def run_service(serve: Callable[[Monitor, asyncio.Event], Awaitable[None]], addr
 
     async def main() -> None:
         monitor, stopping = Monitor(), asyncio.Event()
+        task = asyncio.current_task()
+        assert task
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-        async with monitor.listening(address):
-            await serve(monitor, stopping)
+            asyncio.get_running_loop().add_signal_handler(
+                number, lambda: task.cancel() if stopping.is_set() else stopping.set()
+            )
+        with suppress(asyncio.CancelledError):
+            async with monitor.listening(address):
+                await serve(monitor, stopping)
 
     asyncio.run(main())

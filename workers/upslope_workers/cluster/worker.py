@@ -34,6 +34,7 @@ async def serve(me: Worker, settings: Settings, store: Store, monitor: Monitor, 
     async with Gateway(store.database, settings.cache) as gateway:
         worker = _Worker(me, store, Sites(store, gateway, settings), celery_app(settings.broker_url), monitor)
         await worker.serve(stopping)
+        await gateway.finish_calls(lambda count: log.info("waiting for replies", extra={"calls": count}))
 
 
 class _Worker:
