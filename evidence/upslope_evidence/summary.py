@@ -36,6 +36,7 @@ class TrialRow(Section):
 
 class Spend(Section):
     usd: float
+    unconfirmed_usd: float
     tokens: int
     items: int
     seconds: float
@@ -91,6 +92,7 @@ def summarise(journal: Journal) -> Summary:
         pareto=[trial.id for trial in pareto.front(state)] if state.experiment.objective.also else [],
         spend=Spend(
             usd=spend.usd,
+            unconfirmed_usd=spend.unconfirmed_usd,
             tokens=spend.tokens,
             items=state.items_evaluated,
             seconds=round(state.seconds, 2),

@@ -13,12 +13,14 @@ from upslope.review.tables import decision_in_words, front_table, note_in_words,
 from upslope.review.words import (
     count_of,
     dollars,
+    dollars_spent,
     duration,
     failures_in_words,
     gain_in_words,
     number,
     openings_in_words,
     origin_in_words,
+    unconfirmed_in_words,
     verdict_in_words,
 )
 from upslope.run import Run
@@ -39,7 +41,7 @@ def row_of_run(run: Run) -> Sequence[str]:
         summary.verdict + " (self-reported)" * summary.self_reported if summary.verdict else "-",
         number(summary.gain.mean) if summary.gain else "-",
         str(len(summary.trials)),
-        dollars(summary.spend.usd),
+        dollars_spent(summary.spend.usd, summary.spend.unconfirmed_usd),
     )
 
 
@@ -109,7 +111,8 @@ def show_ending(run: Run, output: Output) -> None:
     output.say(summary.reason or "It is running.")
     spent = f"{_spend(spend.usd, spend.tokens, spend.gpu_seconds)} and {duration(spend.seconds)}"
     work = f"{count_of(len(summary.trials), 'trial')} and {spend.items:,} item evaluations"
-    output.say(f"Spent {spent} on {work}. {openings_in_words(state)}".strip())
+    unconfirmed = unconfirmed_in_words(spend.unconfirmed_usd)
+    output.say(f"Spent {spent} on {work}.{unconfirmed} {openings_in_words(state)}".strip())
     if waiting := queue_in_words(state):
         output.say(waiting, "yellow")
     for review in state.reviews:

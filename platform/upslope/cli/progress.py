@@ -12,10 +12,11 @@ from rich.text import Text
 from upslope.cli.output import COLOURS, Output, one_line, printable
 from upslope.cli.solve_display import solving_line
 from upslope.memory.recalling import recall_in_words
-from upslope.review.words import dollars, duration, failures_in_words, forecast_in_words, number
+from upslope.review.words import dollars, dollars_spent, duration, failures_in_words, forecast_in_words, number
 from upslope_evidence import events as ev
 from upslope_evidence.errors import OutageError
 from upslope_evidence.journal import Journal
+from upslope_evidence.ledger import Spend
 from upslope_evidence.records import SEED
 from upslope_evidence.store import Record
 from upslope_evidence.trial import Trial
@@ -41,7 +42,7 @@ class _Progress:
         self._output = output
         self._stack = stack
         self._spinner = Spinner("dots")
-        self._usd = 0.0
+        self._spend = Spend()
 
     def hear(self, record: Record) -> None:
         event = record.event
@@ -103,13 +104,13 @@ class _Progress:
     def _status(self) -> str:
         state, budget = self._state, self._state.experiment.budget
         with suppress(OutageError):
-            self._usd = self._journal.store.ledger.spend(state.run).usd
+            self._spend = self._journal.store.ledger.spend(state.run)
         ended = len(state.candidates) - len(state.running)
         best = state.frontier.scores.get("dev")
         return (
             f"{ended}/{len(state.start.patches) or budget.trials} trials, "
             f"best dev {'-' if best is None else number(best)} ({state.frontier.id}), "
-            f"{dollars(self._usd)} of {dollars(budget.usd)}, "
+            f"{dollars_spent(self._spend.usd, self._spend.unconfirmed_usd)} of {dollars(budget.usd)}, "
             f"{duration(budget.minutes * 60 - state.seconds_at(datetime.now(UTC)))} left"
         )
 

@@ -2,7 +2,15 @@
 
 from upslope.cli.output import Output, one_line
 from upslope.review.escapes import single_line
-from upslope.review.words import count_of, dollars, duration, failures_in_words, number, verdict_in_words
+from upslope.review.words import (
+    count_of,
+    dollars,
+    duration,
+    failures_in_words,
+    number,
+    unconfirmed_in_words,
+    verdict_in_words,
+)
 from upslope.run import Run
 from upslope.solving.words import MATCHES
 from upslope_evidence import events as ev
@@ -60,7 +68,7 @@ def show_solution(run: Run, output: Output) -> None:
     if failures := failures_in_words(run.journal, state.best, "test"):
         output.say(f"For {state.best.id}, {failures}", "yellow")
     output.say(summary.reason or "It is running.")
-    output.say(_cost(summary))
+    output.say(_cost(summary) + unconfirmed_in_words(summary.spend.unconfirmed_usd))
     output.say(verdict_in_words(state, state.best), "bold")
     output.say(f"Next: {_next_command(state, summary)}")
 

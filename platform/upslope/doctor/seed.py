@@ -37,7 +37,7 @@ async def check_seed(chart: Chart, journal: Journal, site: Site) -> None:
         try:
             traces, seconds = await _score(journal, site)
         finally:
-            chart.spent_usd = journal.store.ledger.spend(journal.run).usd
+            chart.spent_usd = journal.store.ledger.spend(journal.run).charged_usd
         _report(chart, site, traces)
         _estimate_cost(chart, journal)
         _estimate_time(chart, site, traces, seconds)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from upslope.review.dossier import Candidate, Dossier, Point
-from upslope.review.words import count_of, dollars, duration, gain_in_words, number
+from upslope.review.words import count_of, dollars, duration, gain_in_words, number, unconfirmed_in_words
 from upslope_evidence.events import NoteAdded, Reviewed
 from upslope_evidence.experiment import SPLITS
 from upslope_evidence.state import RunState
@@ -126,7 +126,8 @@ def spend_in_words(dossier: Dossier) -> str:
     trials = count_of(sum(dossier.trial_counts.values()), "trial") + (f" ({counts})" if counts else "")
     roles = ", ".join(f"{role} {dollars(usd)}" for role, usd in dossier.usd_by_role.items() if usd)
     money = f"{dollars(spend.usd)} of {dollars(dossier.budget_usd)}" + (f" ({roles})" if roles else "")
-    return f"The run spent {money}, {count_of(spend.tokens, 'token')} and {duration(spend.seconds)} on {trials}."
+    spent = f"The run spent {money}, {count_of(spend.tokens, 'token')} and {duration(spend.seconds)} on {trials}."
+    return spent + unconfirmed_in_words(spend.unconfirmed_usd)
 
 
 def note_in_words(note: NoteAdded) -> str:

@@ -23,6 +23,16 @@ def dollars(usd: float) -> str:
     return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:.2f}"
 
 
+def dollars_spent(usd: float, unconfirmed_usd: float) -> str:
+    return dollars(usd) + (f" (+ {dollars(unconfirmed_usd)} unconfirmed)" if unconfirmed_usd else "")
+
+
+def unconfirmed_in_words(usd: float) -> str:
+    """A sentence with a space before it, or nothing if all of the spend is confirmed."""
+    words = f" Calls that ended with no count may have cost up to {dollars(usd)} more (unconfirmed)."
+    return words if usd else ""
+
+
 def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

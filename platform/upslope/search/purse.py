@@ -93,7 +93,7 @@ class Purse:
     def left(self) -> Cost:
         budget, spend = self._state.experiment.budget, self._journal.store.ledger.spend(self._state.run)
         seconds = budget.minutes * 60 - self._state.seconds_at(datetime.now(UTC))
-        return Cost(usd=budget.usd - spend.usd, tokens=budget.tokens - spend.tokens, seconds=seconds)
+        return Cost(usd=budget.usd - spend.charged_usd, tokens=budget.tokens - spend.tokens, seconds=seconds)
 
     def search_seconds(self) -> float:
         return self.left().seconds - self.set_aside().seconds

@@ -104,7 +104,7 @@ class Feed:
     def _head(self, journal: Journal, status: RunStatus, reason: str | None) -> RunHead:
         state, experiment = journal.state, journal.state.experiment
         return RunHead(
-            card=card_of(state, status, self._spend.usd),
+            card=card_of(state, status, self._spend.usd, self._spend.unconfirmed_usd),
             reason=reason,
             verdict_words=verdict_in_words(state, state.best) if state.verdict else None,
             objective=experiment.objective,

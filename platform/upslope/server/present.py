@@ -17,7 +17,7 @@ MOST_METRICS = 30
 MOST_STAGES = 64
 
 
-def card_of(state: RunState, status: RunStatus, usd: float) -> RunCard:
+def card_of(state: RunState, status: RunStatus, usd: float, unconfirmed_usd: float = 0) -> RunCard:
     gain = state.gain_of(state.best)
     split = gain.split if gain else "dev"
     latest = {review.trial: review.decision for review in state.reviews}
@@ -35,6 +35,7 @@ def card_of(state: RunState, status: RunStatus, usd: float) -> RunCard:
         gain=gain,
         trials=len(state.candidates),
         usd=usd,
+        unconfirmed_usd=unconfirmed_usd,
         decision=min(latest.values(), default=None),
         fork=state.start.fork,
     )

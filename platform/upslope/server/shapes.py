@@ -33,6 +33,7 @@ class RunCard(Section):
     gain: Gain | None
     trials: int
     usd: float
+    unconfirmed_usd: float
     decision: Literal["approved", "rejected"] | None
     fork: Fork | None
 

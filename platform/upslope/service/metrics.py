@@ -29,6 +29,9 @@ class _Gauges:
         self._spend = prometheus.Gauge(
             "upslope_run_usd", "Spend of each submitted run.", ["run"], registry=monitor.registry
         )
+        self._unconfirmed = prometheus.Gauge(
+            "upslope_run_unconfirmed_usd", "What calls with no count may have cost.", ["run"], registry=monitor.registry
+        )
 
     def update(self, host: Host) -> None:
         workers, jobs = self._board.survey()
@@ -38,9 +41,11 @@ class _Gauges:
         states = Counter(job.state for job in jobs)
         for state in ("waiting", "sent", "running"):
             self._jobs.labels(state).set(states[state])
-        spends = {run: self._store.ledger.spend(run).usd for run in self._store.submitted()}
+        spends = {run: self._store.ledger.spend(run) for run in self._store.submitted()}
         self._spend.clear()
-        for run, usd in spends.items():
-            self._spend.labels(run).set(usd)
+        self._unconfirmed.clear()
+        for run, spend in spends.items():
+            self._spend.labels(run).set(spend.usd)
+            self._unconfirmed.labels(run).set(spend.unconfirmed_usd)
         if host.cluster is None or host.cluster.broker_is_up:
             self._monitor.is_well()

@@ -71,7 +71,7 @@ def request_curve(
 def _check_budget(run: Run, trials: Sequence[Trial], budget: Budget) -> None:
     """Before anything is opened, since a look at the test data counts even if it cannot be finished."""
     cost, spend = Purse(run.journal).verdict_cost(trials), run.spend
-    needs = {"usd": spend.usd + cost.usd, "tokens": spend.tokens + cost.tokens}
+    needs = {"usd": spend.usd + spend.unconfirmed_usd + cost.usd, "tokens": spend.tokens + cost.tokens}
     needs["minutes"] = (spend.seconds + cost.seconds) / 60
     short = {unit: amount for unit, amount in needs.items() if amount > getattr(budget, unit)}
     if more := [

@@ -12,6 +12,7 @@ export function number(value) {
 export const signed = (value) => (value > 0 ? "+" : "") + number(value);
 export const count = (value) => value.toLocaleString("en");
 export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+export const spent = ({ usd, unconfirmed_usd }) => dollars(usd) + (unconfirmed_usd ? ` (+ ${dollars(unconfirmed_usd)} unconfirmed)` : "");
 export const dollars = (usd) => `$${usd >= 1000 ? count(Math.round(usd)) : usd.toFixed(usd > 0 && usd < 0.1 ? 4 : 2)}`;
 export const spaced = (name) => name.replaceAll("_", " ");
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);

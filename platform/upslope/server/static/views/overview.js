@@ -46,11 +46,12 @@ export function overview(run) {
 const tile = (name, value, note, bar) => h("div.tile", h("span.muted", name), h("b", value), h("small.muted", note), bar);
 
 function tiles(run) {
-  const { card: { gain, trials, usd, verdict }, budget, objective, sizes, seconds, tokens, best, is_searched } = run.head;
+  const { card: { gain, trials, usd, unconfirmed_usd, verdict }, budget, objective, sizes, seconds, tokens, best, is_searched } = run.head;
   const [before, after] = ["seed", best].map((id) => run.trials.get(id)?.scores.dev);
   const hasRisen = best !== "seed" && before != null && after != null;
   const sealed = sizes.test ? ["Sealed", `${plural(sizes.test, "item")}, opened at the verdict`] : ["None", "There is no test split"];
   const tested = gain?.split === "test" ? [change(gain.mean, verdict === "improved" ? 1 : 0), gain.low == null ? interval(gain) : `95% interval ${interval(gain)}`] : null;
+  const unconfirmed = unconfirmed_usd ? `, and up to ${dollars(unconfirmed_usd)} unconfirmed` : "";
   const results = run.head.solve ? solveTiles(run).map((each) => tile(...each)) : [
     tile(`Best dev ${objective.metric}`, number(after), hasRisen ? [trialLink(run, best), ", ", change(after - before, signOf(objective)), " on the seed"] : "The seed's"),
     tile("Gain on test", ...(tested ?? (verdict && sizes.test ? ["–", "The verdict was cut short"] : sealed))),
@@ -60,7 +61,7 @@ function tiles(run) {
     is_searched
       ? tile("Trials", count(trials), `of ${count(budget.trials)}, in ${plural(run.head.rounds, "round")}`, meter(trials, budget.trials, "Trials"))
       : tile("Trials", count(trials), "One for each patch"),
-    tile("Spend", dollars(usd), `of ${dollars(budget.usd)}, ${plural(tokens, "token")}`, meter(usd, budget.usd, "Spend")),
+    tile("Spend", dollars(usd), `of ${dollars(budget.usd)}, ${plural(tokens, "token")}${unconfirmed}`, meter(usd + unconfirmed_usd, budget.usd, "Spend")),
     tile("Time", duration(seconds), `of ${duration(60 * budget.minutes)}`, meter(seconds, 60 * budget.minutes, "Time")),
   ];
 }

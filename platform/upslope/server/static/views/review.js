@@ -2,7 +2,7 @@
 
 import { load } from "../api.js";
 import { h } from "../dom.js";
-import { capital, count, dollars, duration, interval, number, plural, signOf, spaced } from "../format.js";
+import { capital, count, dollars, duration, interval, number, plural, signOf, spaced, spent } from "../format.js";
 import { changedItems } from "../parts/changed_items.js";
 import { curve } from "../parts/curve.js";
 import { decision } from "../parts/decision.js";
@@ -107,7 +107,7 @@ function cost({ spend, budget_usd, usd_by_role, seed_scores, objective }, candid
     { name: "This", kind: "right", cell: (name) => change(after.metrics[name] - before.metrics[name], signOf(objective, name), () => number(after.metrics[name])) },
   ];
   const roles = Object.entries(usd_by_role).filter(([, usd]) => usd).map(([role, usd]) => [capital(role), dollars(usd)]);
-  return card("Cost", h("span.muted", `${dollars(spend.usd)} of ${dollars(budget_usd)}`),
+  return card("Cost", h("span.muted", `${spent(spend)} of ${dollars(budget_usd)}`),
     h("div.padded", facts(["This change", dollars(candidate.usd)], ...roles, ["The run", `${plural(spend.tokens, "token")}, ${duration(spend.seconds)}`])),
     names.length > 0 && table(columns, names),
   );

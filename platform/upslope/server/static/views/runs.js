@@ -1,5 +1,5 @@
 import { h } from "../dom.js";
-import { count, dollars, interval, moment } from "../format.js";
+import { count, interval, moment, spent } from "../format.js";
 import { sortableTable } from "../parts/table.js";
 import { change, command, empty, fromTo, matching, pill, searchBox } from "../parts/ui.js";
 import { param, runPath, withParams } from "../router.js";
@@ -28,7 +28,7 @@ const COLUMNS = [
   { name: "Seed → best", kind: "right", cell: (card) => (card.best == null ? "–" : [fromTo(card.seed, card.best), h("small.muted", `on ${card.split}`)]) },
   { name: "Gain", kind: "right", cell: gain, sortBy: (card) => card.gain?.mean, best: -1 },
   { name: "Trials", kind: "right", cell: (card) => count(card.trials), sortBy: (card) => card.trials, best: -1 },
-  { name: "Spend", kind: "right", cell: (card) => dollars(card.usd), sortBy: (card) => card.usd, best: -1 },
+  { name: "Spend", kind: "right", cell: (card) => spent(card), sortBy: (card) => card.usd, best: -1 },
   { name: "Started", cell: (card) => [moment(card.started_at), h("small.muted", card.owner)], sortBy: (card) => card.started_at, best: -1 },
   { name: "Decision", cell: decision, sortBy: (card) => card.decision },
 ];
