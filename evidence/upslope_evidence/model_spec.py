@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_
 from upslope_evidence.base import Section
 
 Provider = Literal["openai", "anthropic", "vllm", "local"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Role = Literal["proposer", "ranker", "editor", "analyst", "judge"]
 Url = Annotated[str, Field(pattern=r"^https?://[^/@\s]+(/[^\s?#]*)?$")]
 VariableName = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
@@ -31,6 +32,7 @@ class ModelSpec(Section):
     tools: bool | None = None
     context_tokens: PositiveInt | None = None
     max_output_tokens: PositiveInt | None = None
+    effort: Effort | None = None
     timeout_seconds: PositiveFloat = 600
     concurrency: PositiveInt | None = None
     requests_per_minute: PositiveInt | None = None

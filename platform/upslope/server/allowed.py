@@ -50,7 +50,7 @@ RULES: dict[type[Section], dict[Rule, str]] = {
     # Installing a package runs its code on the host, and building an image runs commands with the network.
     ex.Environment: {LISTED: "python packages image", NEVER: "requirements pyproject dockerfile"},
     ModelSpec: {
-        FREE: "name tools max_output_tokens timeout_seconds",
+        FREE: "name tools max_output_tokens effort timeout_seconds",
         OPERATORS: "base_url api_key_env price context_tokens concurrency requests_per_minute tokens_per_minute allow",
     },
     Service: {
