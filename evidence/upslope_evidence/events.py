@@ -168,6 +168,8 @@ class TrialStarted(TrialEvent):
     carries: str | None = None
     continues: str | None = None  # A trial that a person released from the queue.
     without: tuple[str, ...] = ()
+    cites: tuple[str, ...] = ()  # The trials whose patches the brief shows, and which the editor may apply.
+    shared_characters: int = 0  # The length of the brief's opening, which all briefs with this parent share.
 
 
 class EditCheckpointed(TrialEvent):

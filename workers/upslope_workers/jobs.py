@@ -33,7 +33,8 @@ class _Job(Section):
 class EditJob(_Job):
     """From a parent and a brief, or a patch, to a checked commit. A commit in `known` is not checked again.
 
-    An editor's work is tried on `first_items` of train, which the parent could run.
+    An editor's work is tried on `first_items` of train, which the parent could run. The editor leaves
+    `scoring_tokens` of the trial's tokens unspent, so that what it wrote can still be scored.
     """
 
     parent: Revision
@@ -44,6 +45,7 @@ class EditJob(_Job):
     function: str | None
     known: tuple[str, ...]
     first_items: tuple[int, ...] = ()
+    scoring_tokens: int = 0
 
 
 class EvaluateJob(_Job):

@@ -11,6 +11,10 @@ from upslope_workers.gateway import Grant
 T = TypeVar("T")
 
 
+class TimeLimitError(TrialError):
+    """Supervised work ran past its time limit."""
+
+
 class Stopwatch:
     def __init__(self, waited_seconds: Callable[[], float]) -> None:
         self._waited_seconds = waited_seconds
@@ -34,7 +38,7 @@ def raise_fault(*grants: Grant) -> None:
 
 
 async def supervise(work: Awaitable[T], limit_seconds: float | None, *grants: Grant) -> tuple[T, float]:
-    """Returns the result and the seconds worked. Raises a grant's fault at once, and TrialError past the limit."""
+    """Returns the result and the seconds worked. Raises a grant's fault at once, and TimeLimitError when late."""
     watch = Stopwatch(lambda: max(grant.waited_seconds(None) for grant in grants))
     task = asyncio.ensure_future(work)
     alarms = [asyncio.ensure_future(grant.tripped()) for grant in grants]
@@ -43,7 +47,7 @@ async def supervise(work: Awaitable[T], limit_seconds: float | None, *grants: Gr
         in_time = await watch.allows(first, limit_seconds)
         raise_fault(*grants)
         if not in_time:
-            raise TrialError("it ran past budget.trial.seconds")
+            raise TimeLimitError("it ran past budget.trial.seconds")
         return task.result(), watch.seconds
     finally:
         await cancel(task, first, *alarms)

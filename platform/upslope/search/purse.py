@@ -84,6 +84,12 @@ class Purse:
         items = (splits["train"].size + splits["dev"].size) * state.experiment.repeats_per_item
         return self._journal.scores.cost_per_item(state.frontier.id) * items + ours
 
+    def scoring_tokens(self, parent: Trial) -> int:
+        """The tokens that scoring a child of `parent` on train and dev is expected to need."""
+        splits, scores = self._state.start.splits, self._journal.scores
+        items = (splits["train"].size + splits["dev"].size) * self._state.experiment.repeats_per_item
+        return math.ceil((scores.cost_per_item(parent.id) * (MARGIN * items) + scores.headroom[parent.id]).tokens)
+
     def trials_left(self, ours: Cost) -> dict[str, float]:
         """How many such trials what is left of each unit of the budget pays for."""
         state, headroom = self._state, self._journal.scores.headroom[self._state.frontier.id]

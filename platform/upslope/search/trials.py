@@ -131,6 +131,7 @@ class Trials:
                 function=trial.hypothesis.function,
                 known=() if is_seed else tuple(self._state.first_with_commit)[-KNOWN_COMMITS:],
                 first_items=() if is_seed else self._first_items(parent, race),
+                scoring_tokens=0 if is_seed else self._purse.scoring_tokens(parent),
                 offset=trial.offset,
             )
             await self._dispatch(job)

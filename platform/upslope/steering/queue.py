@@ -25,6 +25,7 @@ CAUSES: dict[Cause, str] = {
     "editor": "the editor failed",
     "time": "it ran out of time",
     "tokens": "it ran out of tokens",
+    "context": "it ran out of context",
     "turns": "it ran out of turns",
     "tool_calls": "it ran out of tool calls",
     "iterations": "it still failed after its last try",
