@@ -136,14 +136,10 @@ def test_each_shape_runs_its_stages_and_what_is_not_verified_is_queued(project):
             "cheats": ("loop", None, 0),
             "sprawls": ("loop", None, 0.5),
             "busy": ("loop", "tool_calls", None),
-            "slow": ("loop", "turns", None),
+            "slow": ("loop", None, 0.75),
         }
         assert script.is_used_up() and (run.status, run.best.trial) == ("finished", "t3")
-        assert [entry.title for entry in run.queue()] == ["hopeless", "stuck", "busy", "slow"]
-
-        # What it wrote before its turns ran out is kept, and is scored with no further call.
-        run.release(trials["slow"].id)
-        assert upslope.resume(run.id).trial("t12").scores["train"] == 0.75 and script.is_used_up()
+        assert [entry.title for entry in run.queue()] == ["hopeless", "stuck", "busy"]
 
     planning, implementing = script.asked["risky"]
     assert planning.tools == ["read", "search"] and "THE PLAN" in implementing.text

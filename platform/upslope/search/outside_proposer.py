@@ -21,7 +21,7 @@ from upslope_workers.editors.rewrite import code_in
 from upslope_workers.gateway import Grant
 from upslope_workers.scratch import scratch
 from upslope_workers.text import clip, render
-from upslope_workers.watch import supervise
+from upslope_workers.watch import TimeLimitError, supervise
 
 # Every trial has its line in trials.jsonl. So that a round's cost is bounded, only this many have their files.
 MOST_BUNDLES = 20
@@ -56,7 +56,8 @@ async def ask_outside(
         except TrialError as error:
             if error is grant.fault:
                 raise
-            problem = str(error).replace("budget.trial.seconds", f"proposer.seconds ({config.seconds:g})")
+            is_late = isinstance(error, TimeLimitError)
+            problem = f"it ran past proposer.seconds ({config.seconds:g})" if is_late else error
             raise ReplyError(f"the proposer failed: {problem}") from None
     return _parse(answer, reply_type, defaults)
 

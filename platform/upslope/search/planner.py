@@ -1,6 +1,7 @@
 """Where trials come from: a round's ranked hypotheses, late winners, or the user's own patches."""
 
 import asyncio
+from functools import partial
 
 from upslope.search.bets import without_duplicates
 from upslope.search.context import Context
@@ -60,7 +61,14 @@ class Planner:
     def continuation(self) -> ev.TrialStarted:
         """Of the trial that was released first from the reviewer's queue."""
         trial, held = self._state.next_trial, next(iter(self._state.released.values()))
-        return ev.TrialStarted(trial=trial, hypothesis=held.hypothesis, brief=held.start.brief, continues=held.id)
+        return ev.TrialStarted(
+            trial=trial,
+            hypothesis=held.hypothesis,
+            brief=held.start.brief,
+            continues=held.id,
+            cites=held.start.cites,
+            shared_characters=held.start.shared_characters,
+        )
 
     def patches(self) -> list[ev.Event]:
         """`try` is one round."""
@@ -113,8 +121,14 @@ class Planner:
         if experiment.rules:
             return await with_rule(self._context, hypothesis, carries)
         model = experiment.models.of("editor") if experiment.editor_kind == "rewrite" else None
-        brief = self._context.prompt(
-            "brief", model, trial=trial, hypothesis=hypothesis, parent=parent, written_for=written_for
+        prompt = partial(self._context.prompt, model=model, hypothesis=hypothesis, parent=parent)
+        opening = "" if model and model.is_small else prompt("brief_opening")
+        brief = prompt("brief", opening=opening, trial=trial, written_for=written_for)
+        return ev.TrialStarted(
+            trial=trial,
+            hypothesis=hypothesis,
+            brief=self._journal.store.blobs.put(brief.encode()),
+            carries=carries,
+            cites=tuple(each.id for each in self._context.cited(hypothesis)),
+            shared_characters=len(opening),
         )
-        stored = self._journal.store.blobs.put(brief.encode())
-        return ev.TrialStarted(trial=trial, hypothesis=hypothesis, brief=stored, carries=carries)

@@ -1,5 +1,6 @@
 """Asking for a round's hypotheses."""
 
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import Field, create_model
@@ -46,15 +47,16 @@ async def _propose_all(context: Context, round_: Round, model: ModelSpec | None,
     parents = list(dict.fromkeys([round_.frontier.id, *others, SEED]))
     files = context.editable(round_.frontier) if state.experiment.editor_kind == "rewrite" else []
     tools = EvidenceTools(context).all() if model and model.uses_tools else []
-    prompt = context.prompt(
-        "propose", model, round=round_, parents=parents, others=others, files=files, tools=tools, turns=TURNS
-    )
+    render = partial(context.prompt, model=model, round=round_)
+    opening = render("propose_opening")
+    prompt = render("propose", opening=opening, parents=parents, others=others, files=files, tools=tools, turns=TURNS)
     defaults = {"parent": round_.frontier.id, "file": files[0] if files else None}
     reply_type = _reply_type(parents, files, with_function=bool(files) and not model)
     try:
         if model:
             conversation = context.conversation(model, grant, f"propose {round_.number}")
-            reply = await conversation.ask(Question(prompt, tools, TURNS + 2 if tools else 2), reply_type)
+            question = Question(prompt, tools, TURNS + 2 if tools else 2, shared_characters=len(opening))
+            reply = await conversation.ask(question, reply_type)
         else:
             reply = await ask_outside(context, round_.frontier, grant, prompt, reply_type, defaults)
     except ReplyError as error:

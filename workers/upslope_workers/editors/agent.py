@@ -8,9 +8,10 @@ from statistics import fmean
 
 from upslope_evidence.editing import Action, RepairRequest, Step
 from upslope_evidence.errors import TrialError
-from upslope_evidence.events import TrialEdited
+from upslope_evidence.events import TrialEdited, TrialStarted
 from upslope_evidence.model_spec import ModelSpec
-from upslope_workers.conversation import Conversation, OutOfTurnsError, Question
+from upslope_workers.asking.errors import OutOfTurnsError
+from upslope_workers.conversation import Conversation, Question
 from upslope_workers.editors import files
 from upslope_workers.editors.base import Bench, Trajectory
 from upslope_workers.evaluation.describe import describe
@@ -37,10 +38,11 @@ ACTIONS: dict[str, tuple[Action, str]] = {
 
 
 class AgentEditor:
-    def __init__(self, bench: Bench, spec: ModelSpec, brief: str, name: str) -> None:
+    def __init__(self, bench: Bench, spec: ModelSpec, brief: str, name: str, start: TrialStarted) -> None:
         self._bench = bench
         self._brief = brief
-        self._cited = re.findall(r"(?m)^# What (t\d+) changed in ", brief)  # Other briefs do not pay for that tool.
+        self._cited = start.cites  # A brief that cites no trial does not pay for the tool that applies one.
+        self._shared_characters = start.shared_characters
         self._turns = bench.site.experiment.editor.turns
         self._open = functools.partial(Conversation, bench.site, spec, bench.trajectory.grant, name=name)
         self._conversation = self._open(render(__package__, "agent", turns=self._turns))
@@ -51,11 +53,13 @@ class AgentEditor:
         prompt = render(__package__, "repair", problem=repair.problem) if repair else self._brief
         turns = min(self._turns, REPAIR_TURNS) if repair else self._turns
         tools = self._tools(self.read, self.search, self.edit_file, self.write, self.run, self.try_items)
-        question = Question(prompt, tools + (self._tools(self.apply_trial) if self._cited else []), turns)
+        tools += self._tools(self.apply_trial) if self._cited else []
+        question = Question(prompt, tools, turns, shared_characters=self._shared_characters)
         return await self._ask(self._conversation, question, [ToolOutput(finish, name="finish"), str])
 
     async def study(self) -> str:
-        question = Question(self._brief, self._tools(self.read, self.search), self._turns)
+        tools = self._tools(self.read, self.search)
+        question = Question(self._brief, tools, self._turns, shared_characters=self._shared_characters)
         return await self._ask(self._open(render(__package__, "agent_study", turns=self._turns)), question, str)
 
     async def _ask(self, conversation: Conversation, question: Question, output: object) -> str:

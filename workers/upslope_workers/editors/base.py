@@ -4,6 +4,7 @@ import asyncio
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from pathlib import Path
 from typing import Protocol
 
@@ -41,6 +42,10 @@ class HeldError(TrialError):
         self.cause = cause
 
 
+class CutShortError(HeldError):
+    """The editor was stopped before it had finished, through no fault in what it wrote, so that is still verified."""
+
+
 class Trajectory:
     """What an agent has done, and the calls that the gateway counted for it. `key` names `config` in the experiment."""
 
@@ -54,12 +59,12 @@ class Trajectory:
         self._tool_calls = 0
 
     def add(self, step: Step) -> None:
-        """Raises HeldError at the tool call that passes the ceiling."""
+        """Raises CutShortError at the tool call that passes the ceiling."""
         texts = {"text": clip(step.text, 10 * RESULT_CHARACTERS), "result": clip(step.result, RESULT_CHARACTERS)}
         self.steps.append(step.model_copy(update={"stage": self.stage, "tool": clip(step.tool, 100), **texts}))
         self._tool_calls += bool(step.tool)
         if self._tool_calls > self.config.tool_calls:
-            raise HeldError("tool_calls", f"it passed {self.key}.tool_calls ({self.config.tool_calls})")
+            raise CutShortError("tool_calls", f"it passed {self.key}.tool_calls ({self.config.tool_calls})")
 
     def complete(self, place: int, result: str) -> None:
         self.steps[place] = self.steps[place].model_copy(update={"result": clip(result, RESULT_CHARACTERS)})
@@ -74,8 +79,13 @@ class Trajectory:
         self._calls += self.grant.calls(None)
         return self._calls
 
-    def out_of_turns(self, turns: int) -> HeldError:
-        return HeldError("turns", f"it used all of its {turns} turns ({self.key}.turns)")
+    def was_turned_away(self) -> bool:
+        """Whether its latest call failed, as one does that is too long for the model's context window."""
+        calls = self.calls()
+        return bool(calls) and calls[-1].status != HTTPStatus.OK
+
+    def out_of_turns(self, turns: int) -> CutShortError:
+        return CutShortError("turns", f"it used all of its {turns} turns ({self.key}.turns)")
 
 
 @dataclass

@@ -7,10 +7,10 @@ from pathlib import Path
 from upslope_evidence.editing import RepairRequest
 from upslope_evidence.errors import TrialError
 from upslope_evidence.model_spec import ModelSpec
-from upslope_workers.conversation import longest_reply
+from upslope_workers.asking.limits import reply_caps, with_served_window
 from upslope_workers.editors.adapters import ADAPTERS
 from upslope_workers.editors.adapters.base import Adapter, Reading, Start
-from upslope_workers.editors.base import Bench, Trajectory
+from upslope_workers.editors.base import Bench, CutShortError, Trajectory
 from upslope_workers.editors.command import NOTE_CHARACTERS, errand_at
 from upslope_workers.editors.outside import Errand, follow, launch_of, search_path
 from upslope_workers.gateway.wire import decode
@@ -67,7 +67,9 @@ class Session:
         kind, reading = self._kind, Reading(trajectory)
         adapter = ADAPTERS[kind]
         program, needed = _locate(adapter, errand)
-        start = Start(self._model, longest_reply(site, self._model), self._memory, self._id, errand.may_edit)
+        model = await with_served_window(self._model)
+        reply_tokens = reply_caps(model, site.start.experiment.budget).first
+        start = Start(model, reply_tokens, self._memory, self._id, errand.may_edit)
         arguments, env = adapter.command(start)
         argv = ["sh", "-c", WITH_GATEWAY, kind, str(program), *arguments]
         launch = launch_of(errand, argv, readable=needed, writable=[self._memory], env=env)
@@ -80,9 +82,11 @@ class Session:
             trajectory.scrub(first_step, lambda text: site.scrub(text, errand.tree))
         raise_fault(trajectory.grant)
         if reading.error:
-            raise TrialError(f"{kind} failed: {clip(reading.error, NOTE_CHARACTERS)}")
+            # An agent reports a full context window, a cut reply and a refusal alike, as an error of its model.
+            raise CutShortError("editor", f"{kind} failed: {clip(reading.error, NOTE_CHARACTERS)}")
         if problem or not reading.has_ended:
-            raise TrialError(f"{kind} {problem or 'exited before it had finished'}")
+            message = f"{kind} {problem or 'exited before it had finished'}"
+            raise CutShortError("editor", message) if trajectory.was_turned_away() else TrialError(message)
         self._id = reading.session
         return site.scrub(reading.answer, errand.tree)
 

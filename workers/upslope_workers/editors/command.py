@@ -8,7 +8,8 @@ from pathlib import Path
 from upslope_evidence.editing import RepairRequest
 from upslope_evidence.errors import TrialError
 from upslope_evidence.records import Trace
-from upslope_workers.editors.base import Bench, merit
+from upslope_workers.asking.limits import with_served_window
+from upslope_workers.editors.base import Bench, CutShortError, merit
 from upslope_workers.editors.outside import Errand, launch_of
 from upslope_workers.gateway import Call
 from upslope_workers.gateway.transcript import readable
@@ -38,7 +39,8 @@ class CommandEditor:
         launch = launch_of(errand, ["sh", "-c", site.experiment.editor.command or ""])
         problem, output = await self._bench.run(launch, site.experiment.budget.trial.seconds)
         if problem:
-            raise TrialError(f"the editor's command {problem}: {clip(output.strip(), NOTE_CHARACTERS)}")
+            message = f"the editor's command {problem}: {clip(output.strip(), NOTE_CHARACTERS)}"
+            raise CutShortError("editor", message) if self._bench.trajectory.was_turned_away() else TrialError(message)
         return output.strip()
 
 
@@ -60,6 +62,9 @@ async def errand_at(bench: Bench, brief: str, repair: RepairRequest | None, *, m
         "UPSLOPE_STAGE": bench.trajectory.stage,
         "UPSLOPE_EDITOR_MODEL": model.model if model else "",
     }
+    if model:
+        env["UPSLOPE_EDITOR_CONTEXT_TOKENS"] = str((await with_served_window(model)).context_limit)
+        env["UPSLOPE_EDITOR_EFFORT"] = model.effort or ""
     return Errand(site, bench.trajectory, bench.worktree.path, may_edit, folder, env)
 
 

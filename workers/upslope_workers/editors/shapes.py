@@ -10,7 +10,7 @@ from upslope_evidence.editing import Cause, Choice, Finding, RepairRequest, Stag
 from upslope_evidence.errors import TrialError
 from upslope_evidence.events import EditCheckpointed, HoldAnswered, TrialEdited
 from upslope_evidence.records import Revision, Trace
-from upslope_workers.editors.base import Bench, Editor, HeldError
+from upslope_workers.editors.base import Bench, CutShortError, Editor, HeldError
 from upslope_workers.editors.selector import TEMPLATES
 from upslope_workers.editors.verifiers import trajectory, verify
 from upslope_workers.evaluation.describe import describe
@@ -25,9 +25,12 @@ STALL = 3
 
 @dataclass(frozen=True)
 class Trying:
-    """One of a hybrid's experiments. `lagging` are the measured items that it did not improve, worst first."""
+    """One of a hybrid's experiments. `lagging` are the measured items that it did not improve, worst first.
 
-    editor: Editor
+    It has no `editor` if that was cut short.
+    """
+
+    editor: Editor | None
     revision: Revision
     note: str
     failure: Finding | None
@@ -62,6 +65,7 @@ class ShapedEdit:
         self._plan: str | None = None
         self._findings: list[Finding] = []
         self._requests: list[RepairRequest] = []
+        self._tried: list[Trying] = []
         self._verified_steps = 0
         self._has_snapshot = False
         self._has_unseen_steps = False
@@ -111,7 +115,33 @@ class ShapedEdit:
             await self._start_over()
             await self._study("replan", problem=str(error))
             await self._implement("replanned")
-        if "outcome" in approve and self._bench.worktree.revision.commit != self._approved_commit:
+        self._await_approval_of_outcome()
+
+    async def salvage(self, stop: CutShortError) -> None:
+        """Ends an edit whose editor was cut short with the best patch that passes the verifiers, or raises `stop`.
+
+        That is what it had written, or else one of a hybrid's earlier experiments. No model is asked to repair it.
+        """
+        self.note = f"The editor did not finish: {stop}"
+        passed = [each for each in self._tried if each.failure is None]
+        if await self._unfinished_work_passes():
+            unfinished = Trying(None, self._bench.worktree.revision, self.note, None)
+            passed.append(await self._measure(None, None) if passed else unfinished)
+        if not passed:
+            raise stop
+        await self._return_to(max(passed, key=lambda each: each.merit))
+        self._await_approval_of_outcome()
+
+    async def _unfinished_work_passes(self) -> bool:
+        commit = (await self._bench.capture()).commit
+        # A forbidden command is held against the steps that led to a commit, and not against the commit itself.
+        failed = {each.commit for each in self._findings if each.answer == "fail" and each.verifier != "trajectory"}
+        if commit == self._bench.job.parent.commit or commit in failed:
+            return False
+        return await self._verify() is None
+
+    def _await_approval_of_outcome(self) -> None:
+        if "outcome" in self._config.approve and self._bench.worktree.revision.commit != self._approved_commit:
             raise HeldError("outcome", "its patch has been verified, and awaits a person's approval")
 
     async def keep_unfinished_work(self) -> None:
@@ -164,7 +194,7 @@ class ShapedEdit:
 
     async def _experiment(self) -> None:
         """Stops at an experiment that helps and does no harm. Otherwise the best one is developed further."""
-        tried: list[Trying] = []
+        tried = self._tried
         while len(tried) < self._config.experiments and not (tried and tried[-1].better and not tried[-1].worse):
             if tried:
                 await self._start_over()
@@ -175,6 +205,7 @@ class ShapedEdit:
         best = max(tried, key=lambda each: each.merit)
         await self._return_to(best)
         if best.failure:
+            assert best.editor
             await self._repair(best.editor, best.failure)
         elif best.better <= best.worse:
             await self._develop(best)
@@ -187,7 +218,7 @@ class ShapedEdit:
         if (await self._measure(editor, await self._verify())).merit < best.merit:
             await self._return_to(best)
 
-    async def _measure(self, editor: Editor, failure: Finding | None) -> Trying:
+    async def _measure(self, editor: Editor | None, failure: Finding | None) -> Trying:
         bench, revision = self._bench, self._bench.worktree.revision
         if failure:
             return Trying(editor, revision, self.note, failure)

@@ -9,6 +9,8 @@ from upslope_evidence.model_spec import ModelSpec, Provider
 from upslope_workers.editors.base import Trajectory
 from upslope_workers.gateway.wire import Json
 
+# The gateway does most retrying, but must pass on an error in the middle of a stream.
+STREAM_RETRIES = 2
 Command = tuple[list[str], dict[str, str]]  # Arguments and variables. GATEWAY_URL is filled in, in both.
 
 
@@ -21,6 +23,11 @@ class Start:
     memory: Path
     session: str | None
     may_edit: bool
+
+    @property
+    def context_tokens(self) -> int | None:
+        """The window to tell the agent of. None for a vendor's model whose window it knows better than we do."""
+        return self.model.context_tokens if self.model.hosted else self.model.context_limit
 
 
 @dataclass

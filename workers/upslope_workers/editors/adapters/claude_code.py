@@ -1,7 +1,7 @@
 """Claude Code, which speaks Messages."""
 
 from upslope_evidence.editing import Action, Step
-from upslope_workers.editors.adapters.base import Adapter, Command, Reading, Start
+from upslope_workers.editors.adapters.base import STREAM_RETRIES, Adapter, Command, Reading, Start
 from upslope_workers.gateway.wire import Json, as_list, as_object
 from upslope_workers.text import as_text
 
@@ -22,9 +22,15 @@ def command(start: Start) -> Command:
         "CLAUDE_CONFIG_DIR": str(start.memory),
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(start.reply_tokens),
-        "CLAUDE_CODE_MAX_RETRIES": "0",
-        "API_TIMEOUT_MS": str(2**31 - 1),  # The gateway owns time limits and retries.
+        "CLAUDE_CODE_MAX_RETRIES": str(STREAM_RETRIES),
+        "API_TIMEOUT_MS": str(2**31 - 1),  # The gateway owns time limits.
     }
+    if start.context_tokens:
+        # The first is for a model that it does not know, and the second for one that it does.
+        env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(start.context_tokens)
+        env["CLAUDE_CODE_AUTO_COMPACT_WINDOW"] = str(start.context_tokens)
+    if effort := start.model.effort:
+        argv.append(f"--effort={'low' if effort in ('none', 'minimal') else effort}")
     return [*argv, *([f"--resume={start.session}"] if start.session else [])], env
 
 

@@ -5,7 +5,7 @@ import re
 import shlex
 
 from upslope_evidence.editing import Step
-from upslope_workers.editors.adapters.base import Adapter, Command, Reading, Start
+from upslope_workers.editors.adapters.base import STREAM_RETRIES, Adapter, Command, Reading, Start
 from upslope_workers.gateway.wire import Json, as_list, as_object
 from upslope_workers.sandbox import GATEWAY_URL
 from upslope_workers.text import as_text
@@ -15,9 +15,9 @@ SETTINGS = {
     "model_providers.upslope.name": "Upslope",
     "model_providers.upslope.base_url": f"{GATEWAY_URL}/v1",
     "model_providers.upslope.env_key": "OPENAI_API_KEY",
-    # The gateway owns time limits and retries.
+    # The gateway owns time limits, and retries whole requests.
     "model_providers.upslope.request_max_retries": 0,
-    "model_providers.upslope.stream_max_retries": 0,
+    "model_providers.upslope.stream_max_retries": STREAM_RETRIES,
     "model_providers.upslope.stream_idle_timeout_ms": 2**31 - 1,
     # Its own sandbox cannot start inside ours, which already confines it.
     "sandbox_mode": "danger-full-access",
@@ -35,8 +35,19 @@ SETTINGS = {
 def command(start: Start) -> Command:
     argv = ["exec", *(["resume", start.session] if start.session else []), "--json", "--skip-git-repo-check"]
     argv += ["--ignore-user-config", "--ignore-rules", f"--model={start.model.model}"]
-    argv += [f"--config={name}={json.dumps(value)}" for name, value in SETTINGS.items()]
+    argv += [f"--config={name}={json.dumps(value)}" for name, value in (SETTINGS | _model_settings(start)).items()]
     return [*argv, "-"], {"CODEX_HOME": str(start.memory)}
+
+
+def _model_settings(start: Start) -> dict[str, object]:
+    settings: dict[str, object] = {}
+    if window := start.context_tokens:
+        settings["model_context_window"] = window
+        # vLLM counts the reply's cap against the window, so the history must be compacted well before it is full.
+        settings["model_auto_compact_token_limit"] = max(window // 2, window * 9 // 10 - start.model.output_limit)
+    if start.model.effort:
+        settings["model_reasoning_effort"] = start.model.effort
+    return settings
 
 
 def read(event: Json, reading: Reading) -> None:

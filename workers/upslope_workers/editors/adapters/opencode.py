@@ -3,6 +3,7 @@
 import json
 
 from upslope_evidence.editing import Action, Step
+from upslope_evidence.model_spec import ModelSpec
 from upslope_workers.editors.adapters.base import Adapter, Command, Reading, Start
 from upslope_workers.gateway.wire import Json, as_object
 from upslope_workers.sandbox import GATEWAY_URL
@@ -28,10 +29,11 @@ FILES = {
 def command(start: Start) -> Command:
     """It gets no grep or glob tool, since for those it would download ripgrep."""
     model = start.model
+    limit = {"context": model.context_limit, "output": start.reply_tokens}
     provider = {
         "npm": CLIENTS[model.provider],
         "options": {"baseURL": f"{GATEWAY_URL}/v1", "apiKey": "{env:OPENAI_API_KEY}", "timeout": False},
-        "models": {model.model: {"limit": {"context": model.context_limit, "output": start.reply_tokens}}},
+        "models": {model.model: {"limit": limit, "options": _effort_options(model)}},
     }
     allowed = ["bash", "read", "external_directory", *(["edit"] if start.may_edit else [])]
     config = {
@@ -46,6 +48,15 @@ def command(start: Start) -> Command:
     env["XDG_CONFIG_HOME"] = str(start.memory / "config")
     env |= {f"OPENCODE_DISABLE_{name}": "1" for name in DISABLED}
     return [*argv, *([f"--session={start.session}"] if start.session else [])], env
+
+
+def _effort_options(model: ModelSpec) -> dict[str, str]:
+    """Its --variant flag works only for models in its own catalogue, so the option goes straight to the client."""
+    if model.effort is None:
+        return {}
+    if model.provider == "anthropic":
+        return {"effort": "low" if model.effort in ("none", "minimal") else model.effort}
+    return {"reasoningEffort": model.effort}
 
 
 def read(event: Json, reading: Reading) -> None:

@@ -1,0 +1,90 @@
+"""How many tokens a model's replies may have, and how large its context window is."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+
+import aiohttp
+
+from upslope_evidence.experiment import Budget
+from upslope_evidence.model_spec import ModelSpec
+from upslope_workers.gateway.upstream import PROBE_SECONDS, model_headers, model_upstream
+
+# Each call reserves the cost of its whole cap, so a cap may be only a share of the budget.
+FIRST_CAP_SHARE = 0.08
+LARGEST_CAP_SHARE = 0.4
+SMALLEST_CAP_TOKENS = 4096
+# Several vendors reject a larger cap than this.
+LARGEST_CAP_TOKENS = 64_000
+
+_served_windows: dict[ModelSpec, int | None] = {}
+
+
+@dataclass(frozen=True)
+class ReplyCaps:
+    """A request starts with the cap `first`, which grows up to `largest` while replies are cut off."""
+
+    first: int
+    largest: int
+
+
+def reply_caps(
+    spec: ModelSpec, budget: Budget, expected_tokens: int | None = None, *, thinks: bool = False
+) -> ReplyCaps:
+    """Chooses the caps for a question.
+
+    `expected_tokens` is given where a short answer is expected. It says nothing about a model that `thinks` first.
+    """
+    if spec.is_small and expected_tokens:
+        # A small model that runs past a short reply is repeating itself, and more room would only prolong that.
+        cap = min(expected_tokens, spec.output_limit)
+        return ReplyCaps(cap, cap)
+    if spec.max_output_tokens:
+        return ReplyCaps(spec.max_output_tokens, spec.max_output_tokens)
+    affordable = _affordable_tokens(spec, budget)
+    first = min(spec.output_limit, max(SMALLEST_CAP_TOKENS, int(FIRST_CAP_SHARE * affordable)))
+    largest = min(LARGEST_CAP_TOKENS, spec.context_limit // 2, int(LARGEST_CAP_SHARE * affordable))
+    largest = max(first, largest)
+    if expected_tokens and not thinks:
+        first = min(first, expected_tokens)
+    return ReplyCaps(first, largest)
+
+
+def _affordable_tokens(spec: ModelSpec, budget: Budget) -> float:
+    from upslope_workers.gateway.pricing import Pricing
+
+    usd_per_token = Pricing(spec).usd(0, 1000) / 1000
+    return min(budget.usd / usd_per_token if usd_per_token else math.inf, budget.tokens, budget.trial.tokens)
+
+
+async def with_served_window(spec: ModelSpec) -> ModelSpec:
+    """Returns `spec` with `context_tokens` no larger than the window that its server reports, if it reports one."""
+    if spec.provider == "local":
+        return spec.model_copy(update={"context_tokens": spec.context_limit})
+    if spec.provider == "vllm" and spec not in _served_windows:
+        # A failed look-up is not remembered. The call that follows it reports what is wrong with the server.
+        with suppress(aiohttp.ClientError, TimeoutError):
+            _served_windows[spec] = await _ask_for_window(spec)
+    served = _served_windows.get(spec)
+    if served is None:
+        return spec
+    # The prompts were written for the configured window, so whether the model gets tools must not change.
+    return spec.model_copy(
+        update={"context_tokens": min(served, spec.context_tokens or served), "tools": spec.uses_tools}
+    )
+
+
+async def _ask_for_window(spec: ModelSpec) -> int | None:
+    """Reads `max_model_len` from vLLM's list of models, which costs nothing."""
+    upstream = model_upstream(spec)
+    url = f"{upstream.address}/models"
+    headers = model_headers(spec, upstream, {})
+    async with (
+        aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=PROBE_SECONDS)) as session,
+        session.get(url, headers=headers, proxy=upstream.proxy, allow_redirects=False) as response,
+    ):
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            listed = (await response.json(content_type=None))["data"]
+            window = {each["id"]: each.get("max_model_len") for each in listed}[spec.model]
+            return window if type(window) is int and window > 0 else None
+    return None
