@@ -18,7 +18,7 @@ from pydantic import (
 
 from upslope_evidence.base import Section
 from upslope_evidence.editing import Approval, Shape
-from upslope_evidence.model_spec import Models, ModelSpec, Role, Service, VariableName
+from upslope_evidence.model_spec import Models, ModelSpec, Role, Service
 from upslope_evidence.solving import Solve
 
 Split = Literal["train", "dev", "test"]
@@ -99,7 +99,7 @@ class Program(Section):
     command: str | None = None
     timeout_seconds: PositiveFloat = 300
     concurrency: Annotated[int, Field(ge=1, le=1024)] | None = None
-    env: dict[VariableName, str] = {}
+    env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str] = {}
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -140,6 +140,19 @@ class Grader(Program):
     @property
     def is_reported(self) -> bool:
         return self.builtin == "reported"
+
+
+class Dotenv(Section):
+    """Variables of the project's .env files that are `settings` or `secrets`, whatever they look like."""
+
+    settings: Names = ()
+    secrets: Names = ()
+
+    @model_validator(mode="after")
+    def _one_class_each(self) -> Self:
+        if both := set(self.settings) & set(self.secrets):
+            raise ValueError(f"{min(both)} is in both `settings` and `secrets`, so take it out of one")
+        return self
 
 
 class Check(Section):
@@ -347,6 +360,7 @@ class Experiment(Section):
     exclude: Names = ()
     data: Data | None = None
     mounts: dict[Name, Mount] = {}
+    dotenv: Dotenv = Dotenv()
     run: Workflow
     execute: Program | None = None
     grade: Grader

@@ -53,11 +53,29 @@ class StoredMount(Section):
     fingerprint: str | None = None
 
 
+class EnvRecord(Section):
+    """What a run took from one .env file. Of the `secrets`, and of what the `gateway` replaces, it has only names."""
+
+    path: str
+    settings: dict[str, str]
+    secrets: tuple[str, ...] = ()
+    gateway: tuple[str, ...] = ()
+
+
+class MaskedKey(Section):
+    """Where a key stood in one of the user's files, and what kind it was, in words."""
+
+    path: str
+    line: int
+    kind: str
+
+
 class Origin(Section):
     """Where the seed came from. `head` is None for a plain folder; `prefix` leads from git's top folder to `repo`.
 
     `sources` are the experiment's own files in `repo`, which the seed leaves out. `gaps` says, in sentences, what else
-    a sandbox will lack that the user may expect there.
+    a sandbox will lack that the user may expect there. `from_env_files` names the variables that were added to the
+    `env` of `run`, `grade` and `execute`. `masked` has the first key of each file that held any.
     """
 
     head: str | None
@@ -66,6 +84,9 @@ class Origin(Section):
     withheld: tuple[str, ...] = ()
     sources: tuple[str, ...] = ()
     gaps: tuple[str, ...] = ()
+    env_files: tuple[EnvRecord, ...] = ()
+    from_env_files: dict[str, tuple[str, ...]] = {}
+    masked: tuple[MaskedKey, ...] = ()
 
 
 class Kept(Section):

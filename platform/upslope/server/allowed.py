@@ -31,6 +31,7 @@ RULES: dict[type[Section], dict[Rule, str]] = {
     ex.Program: {FREE: "python command timeout_seconds concurrency env"},
     ex.Workflow: {FREE: "script openevolve build output_files isolate"},
     ex.Grader: {FREE: "builtin options files"},
+    ex.Dotenv: {FREE: "settings secrets"},
     ex.Check: {FREE: "command timeout_seconds"},
     ex.Objective: {FREE: "metric direction failure_score at_least at_most keep also"},
     ex.Gate: {FREE: "no_regression pass_score pass_rate"},

@@ -58,14 +58,28 @@ class Repository:
         env |= {"GIT_INDEX_FILE": str(index)} if index else {}
         return git(*arguments, cwd=tree or self._folder, stdin=stdin, env=env)
 
-    def snapshot(self, folder: Path, paths: Sequence[str], base: Revision | None = None) -> Revision:
-        """Commits these files of `folder`, which is only read, on top of `base`. The first snapshot is the seed."""
-        revision = self.change(base, folder, paths)
+    def snapshot(
+        self,
+        folder: Path,
+        paths: Sequence[str],
+        base: Revision | None = None,
+        contents: Mapping[str, bytes] | None = None,
+    ) -> Revision:
+        """Commits these files of `folder`, which is only read, on top of `base`. The first snapshot is the seed.
+
+        `contents` are added to them, or take the place of what is on disk.
+        """
+        revision = self.change(base, folder, [path for path in paths if path not in (contents or ())], (), contents)
         self.seed = self.seed or revision
         return revision
 
     def change(
-        self, base: Revision | None, folder: Path, paths: Sequence[str], deleted: Iterable[str] = ()
+        self,
+        base: Revision | None,
+        folder: Path,
+        paths: Sequence[str],
+        deleted: Iterable[str] = (),
+        contents: Mapping[str, bytes] | None = None,
     ) -> Revision:
         with self._index() as index:
             if base:
@@ -77,7 +91,15 @@ class Repository:
             self.git(
                 "update-index", "--add", "--replace", "-z", "--stdin", stdin=join_paths(paths), tree=folder, index=index
             )
+            self.stage(index, folder, contents or {})
             return self.commit(index)
+
+    def stage(self, index: Path, folder: Path, contents: Mapping[str, bytes]) -> None:
+        """Puts files in an index with these contents, and with the modes that they have in `folder`."""
+        for path, content in contents.items():
+            blob = self.git("hash-object", "-w", "--stdin", stdin=content).decode().strip()
+            mode = "100755" if (folder / path).is_file() and (folder / path).stat().st_mode & 0o100 else "100644"
+            self.git("update-index", "--add", "--replace", "--cacheinfo", mode, blob, path, tree=folder, index=index)
 
     def _pack(self, folder: Path, paths: Sequence[str]) -> None:
         """Only saves time: git reads the files again when they are added, and reports any that it cannot."""
