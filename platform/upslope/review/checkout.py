@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from upslope.review.change import Change, File
+from upslope.review.unmasking import applicable_patch, has_masks, with_keys
 from upslope.review.words import count_of, some
 from upslope_evidence.base import Section
 from upslope_evidence.errors import InputError
 from upslope_workers.text import clip
 from upslope_workers.workspace.git import GitError, git, split_paths
+from upslope_workers.workspace.masking import MissingKeyError
 from upslope_workers.workspace.repository import ISOLATED
 
 
@@ -38,26 +40,30 @@ def make_branch(change: Change, repo: Path) -> str:
             user, commit = _UserGit(repo, change.prefix, Path(temporary, "index"), change.head), change.head
             tracked = user.tracked()
             # Untracked files outside the scope stay untracked.
-            if uncommitted := [file for file in change.uncommitted if file.in_scope or file.path in tracked]:
+            kept = (file for file in change.uncommitted if file.in_scope or file.path in tracked)
+            uncommitted = [user.with_committed_keys(file) for file in kept]
+            files = [user.with_committed_keys(file) for file in change.files]
+            if uncommitted:
                 commit = user.commit(
                     commit, uncommitted, f"Add the uncommitted changes that run {change.run} began with"
                 )
-            user.check_base(change.files)
-            commit = user.commit(commit, change.files, change.message)
+            user.check_base(files)
+            commit = user.commit(commit, files, change.message)
             if not user.has_tree(change.branch, commit, change.head):
                 user.git("update-ref", f"refs/heads/{change.branch}", commit, "")
-    except (GitError, OSError) as error:
+    except (GitError, OSError, MissingKeyError) as error:
         raise InputError(f"The branch {change.branch} could not be made in {repo}: {error}\n{advice}") from None
     return change.branch
 
 
-def write_patch(change: Change, file: Path) -> str:
+def write_patch(change: Change, file: Path, repo: Path) -> str:
+    patch = applicable_patch(change, repo)
     file = file.absolute()
     try:
         if file.exists() and not file.read_bytes().startswith(b"diff --git"):
             raise InputError(f"{file} exists and is not a patch, so it was left alone. Name another file.")
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(change.patch)
+        file.write_bytes(patch)
     except OSError as error:
         raise InputError(f"Cannot write {file}: {error.strerror}. Name another file with --patch.") from None
     return str(file)
@@ -115,6 +121,14 @@ class _UserGit:
     def tracked(self) -> set[bytes]:
         paths = self.git("ls-files", "-z").split("\0")
         return {os.fsencode(path.removeprefix(self._prefix)) for path in paths if path.startswith(self._prefix)}
+
+    def with_committed_keys(self, file: File) -> File:
+        """A branch gets only the keys that are committed already. Raises MissingKeyError if it would need another."""
+        if not has_masks(file):
+            return file
+        name = f":0:{self._prefix}{os.fsdecode(file.path)}"
+        is_tracked = file.path in self.tracked()
+        return with_keys(file, git("cat-file", "--filters", name, cwd=self._repo, env=self._env) if is_tracked else b"")
 
     def has_tree(self, branch: str, commit: str, base: str) -> bool:
         """Whether some commit of the branch, since `base`, has the same files as `commit`."""

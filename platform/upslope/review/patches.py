@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from upslope.review.masked import without_masked_lines
 from upslope_evidence.base import Section
 from upslope_evidence.errors import InputError
 from upslope_evidence.journal import Journal
@@ -54,7 +55,8 @@ def revision_of(trial: Trial) -> Revision:
 def diff(journal: Journal, repository: Repository, trial: Trial) -> bytes:
     """With paths from the top of the user's repository, as `git apply` wants them."""
     start = journal.state.start
-    return repository.diff(start.seed, revision_of(trial), start.origin.prefix)
+    patch = repository.diff(start.seed, revision_of(trial), start.origin.prefix)
+    return without_masked_lines(repository, revision_of(trial), patch)
 
 
 def patch_of(journal: Journal, repository: Repository, trial: Trial) -> Patch:

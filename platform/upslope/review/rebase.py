@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from upslope.intake.files import survey
+from upslope.intake.redaction import masked_files
 from upslope.launch import Launch, begin
 from upslope.review.change import subject_of
 from upslope.review.patches import revision_of
@@ -46,8 +47,9 @@ def _rebased_patch(run: Run, trial: Trial) -> bytes:
     with scratch(run.settings.cache) as folder:
         repository, index = Repository(folder / "git", run.journal.store.blobs, state.start.seed), folder / "index"
         seed, theirs = repository.fetch(state.start.seed), repository.fetch(revision_of(trial))
-        paths = join_paths(path for path in listed if path in scope)
-        repository.git("update-index", "--add", "-z", "--stdin", stdin=paths, tree=repo, index=index)
+        paths = [path for path in listed if path in scope]
+        repository.git("update-index", "--add", "-z", "--stdin", stdin=join_paths(paths), tree=repo, index=index)
+        repository.stage(index, repo, {path: each.content for path, each in masked_files(repo, paths).items()})
         now = repository.git("write-tree", index=index).decode().strip()
         ours = repository.git("commit-tree", now, "-p", seed, "-m", "Now").decode().strip()
         merge = ("merge-tree", "--stdin", "--no-messages", "--name-only")
@@ -70,5 +72,7 @@ def _experiment(state: RunState) -> dict[str, Any]:
     values = experiment.model_dump(mode="json", exclude_none=True)
     files = {name: path for name, path in experiment.environment if isinstance(path, Path)}
     values["environment"] |= {name: str(experiment.repo / path) for name, path in files.items()}
+    for key, names in state.start.origin.from_env_files.items():  # The .env files are read again.
+        values[key]["env"] = {name: value for name, value in values[key]["env"].items() if name not in names}
     sources = ("/" + re.sub(r"([\\*?[ ])", r"\\\1", path) for path in state.start.origin.sources)
     return values | {"exclude": [*experiment.exclude, *sources]}

@@ -3,9 +3,10 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path, PurePosixPath
 
 MOST_MODULES = 500
@@ -60,10 +61,12 @@ class Code:
         return next((entry for entry in self._entries_in(file) if entry.name == name), other)
 
     def reach(self, file: str) -> list[str]:
-        """The file, and those of the repository that it imports, however indirectly."""
+        """The file, and those of the repository that it imports, however indirectly, with their packages."""
         found = [file]
         for each in found:
-            found += {self._files[name] for name in self._imports(each) if name in self._files} - set(found)
+            packages = accumulate(module_of(each).split("."), "{}.{}".format)
+            names = (*packages, *self._imports(each))
+            found += {self._files[name] for name in names if name in self._files} - set(found)
         return sorted(found)
 
     def prompts(self, files: Sequence[str]) -> list[str]:
@@ -78,8 +81,7 @@ class Code:
         """Those named in Python's strings, or anywhere in other code or in settings that the code reads."""
         others = [file for file in (*files, *self.prompts(files)) if not file.endswith((".py", *TEXT_SUFFIXES))]
         words = [word for file in others for word in re.findall(r"[\w./-]+", self._read(file).decode(errors="ignore"))]
-        names = sorted({match[1] for text in (*self._strings(files), *words) if (match := MODEL_NAME.fullmatch(text))})
-        return [f"{'anthropic' if name.startswith('claude') else 'openai'}:{name}" for name in names]
+        return models_among([*self._strings(files), *words])
 
     def _read(self, file: str) -> bytes:
         with suppress(OSError):
@@ -125,6 +127,12 @@ class Code:
                         is_async = any(isinstance(each, ast.AsyncFunctionDef) for each in nodes)
                         if (keys := _state_keys(nodes)) is not None:
                             yield Entry(file, name, keys, is_graph=True, is_async=is_async)
+
+
+def models_among(texts: Iterable[str]) -> list[str]:
+    """Those of the texts that name a model of OpenAI's or Anthropic's, as PROVIDER:NAME."""
+    names = sorted({match[1] for text in texts if (match := MODEL_NAME.fullmatch(text))})
+    return [f"{'anthropic' if name.startswith('claude') else 'openai'}:{name}" for name in names]
 
 
 def _compiles(node: ast.AST) -> bool:

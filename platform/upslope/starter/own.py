@@ -10,11 +10,13 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from upslope.intake.env_settings import UnclassedError
 from upslope.intake.freeze import freeze
 from upslope.intake.layers import Layers, Place
 from upslope.intake.loading import load, read_layers
 from upslope.intake.schema import experiment_schema
 from upslope.remote.staging import Staging
+from upslope.starter.code import models_among
 from upslope.starter.interview import Answers, Ask, Interview
 from upslope.starter.workloads import EXPERIMENT
 from upslope_evidence.errors import InputError, UpslopeError
@@ -38,7 +40,8 @@ def start_here(
     draft = Interview(root, answers, ask).draft()
     _check_room(repo, list(draft.files))
     values = read_layers([draft.values], overrides).values
-    start = _rehearse(values, root)
+    start = _rehearse_asking(values, root, ask)
+    start = _with_models_from_env(values, start, root)
     data, total = values.get("data", {}), sum(each.size for each in start.splits.values())
     if total > MANY_ITEMS and "path" in data and "split" not in data and start.experiment.models.workflow:
         data["split"] = {"most": MANY_ITEMS}
@@ -78,6 +81,34 @@ def _check_room(repo: Path, names: Sequence[str]) -> None:
     for name in names:
         if os.path.lexists(repo / name):
             raise InputError(f"{repo / name} exists, and is left as it is. Edit it, or move it away to start again.")
+
+
+def _rehearse_asking(values: dict[str, Any], root: Path, ask: Ask | None) -> RunStarted:
+    """Asks about each variable in .env that may be a setting or a secret, and adds the answers to `values`."""
+    try:
+        return _rehearse(values, root)
+    except UnclassedError as error:
+        if ask is None:
+            names = ", ".join(error.places)
+            flags = f"--set 'dotenv.settings=[{names}]' or --set 'dotenv.secrets=[{names}]'"
+            raise InputError(f"{error.problem} Say so with {flags}, or share the names between the two.") from None
+        for name, place in error.places.items():
+            question = f"Is {name} ({place}) a setting, which models may see, or a secret? Say setting or secret"
+            while (answer := ask(question, None).strip().lower()) not in ("setting", "secret"):
+                pass
+            values.setdefault("dotenv", {}).setdefault(f"{answer}s", []).append(name)
+    return _rehearse_asking(values, root, ask)
+
+
+def _with_models_from_env(values: dict[str, Any], start: RunStarted, root: Path) -> RunStarted:
+    """The gateway refuses a model that the experiment does not name, and .env often overrides the code's default."""
+    settings = [value for file in start.origin.env_files for value in file.settings.values()]
+    known = {model.name for model in start.experiment.models.workflow}
+    if not (added := [name for name in models_among(settings) if name not in known]):
+        return start
+    models = values.setdefault("models", {})
+    models["workflow"] = [*models.get("workflow", ()), *added]
+    return _rehearse(values, root)
 
 
 def _rehearse(values: dict[str, Any], root: Path) -> RunStarted:

@@ -11,6 +11,7 @@ from upslope_evidence.records import SEED, Revision
 from upslope_workers.editors.base import Bench
 from upslope_workers.evaluation.checks import run_checks
 from upslope_workers.text import clip
+from upslope_workers.workspace.masking import MASK, changed_key_line, masked_changes
 
 PROBLEM_CHARACTERS = 3000
 # None means that there was nothing to look at.
@@ -54,6 +55,8 @@ async def diff(bench: Bench, revision: Revision) -> Result:
     site, job = bench.site, bench.job
     if revision.commit == job.parent.commit and job.trial != SEED:
         return "fail", "the patch is empty: nothing in scope was changed"
+    if problem := await asyncio.to_thread(_touched_key, bench, revision):
+        return "fail", problem
     if (most := site.experiment.editor.diff_lines) is None or job.patch:
         return PASS
     commits = map(site.repository.fetch, (job.parent, revision))
@@ -62,6 +65,21 @@ async def diff(bench: Bench, revision: Revision) -> Result:
     if (lines := sum(int(count) for count in counts if count != b"-")) > most:
         return "fail", f"the patch adds and removes {lines} lines, and editor.diff_lines allows {most}"
     return ("inconclusive", "the patch changes a binary file, which has no lines to count") if b"-" in counts else PASS
+
+
+def _touched_key(bench: Bench, revision: Revision) -> str | None:
+    """The real key must go back where it was. A user who gives a patch knows what it does, so theirs may move one."""
+    site = bench.site
+    if bench.job.patch or not site.start.origin.masked:
+        return None
+    inherited = {path: new for path, _, new in masked_changes(site.repository, bench.job.parent)}
+    for path, in_seed, new in masked_changes(site.repository, revision):
+        if line := changed_key_line(inherited.get(path, in_seed), new):
+            return (
+                f"it touches line {line} of {path}, where a key is masked. Each line with `{MASK}` in it must stay "
+                "exactly as it was, and may not be copied. Make the change around those lines."
+            )
+    return None
 
 
 async def command(bench: Bench, revision: Revision) -> Result:

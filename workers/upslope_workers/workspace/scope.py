@@ -11,7 +11,7 @@ from upslope_evidence.records import Flag
 
 # What tools leave behind. It is neither kept nor held against a trial.
 LITTER = re.compile(r"(^|/)((__pycache__|\.(pytest_cache|mypy_cache|ruff_cache|hypothesis))/|\.DS_Store$)|\.pyc$")
-# Files that are known by name to hold keys. They reach no sandbox and no store.
+# Files that are known by name to hold keys. Only the settings of .env files reach a sandbox or the store.
 SECRETS = re.compile(
     r"\.env(/|$)|(^|/)(\.env[._-][^/]*|\.(envrc|netrc|pypirc|npmrc|git-credentials|ssh|aws)|id_(rsa|ecdsa|ed25519))(/|$)",
     re.IGNORECASE,
@@ -28,6 +28,11 @@ class Scope:
         self._matches = lru_cache(maxsize=MOST_REMEMBERED)(lambda path: spec.match_file(_composed(path)))
 
     def __contains__(self, path: str) -> bool:
+        """No pattern takes in a file of secrets. The seed's .env files are there only to be read."""
+        return self._matches(path) and not SECRETS.search(path)
+
+    def matches(self, path: str) -> bool:
+        """Whether the patterns name this path, even if it is a file of secrets."""
         return self._matches(path)
 
     def objection(self, path: str) -> Flag | None:
