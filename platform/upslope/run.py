@@ -15,7 +15,9 @@ from upslope.review.change import Change, change_of, subject_of
 from upslope.review.checkout import Movement
 from upslope.review.dossier import Dossier, dossier_of
 from upslope.review.markdown import PullRequest, pull_request_of
+from upslope.review.masked import quotes_a_mask
 from upslope.review.report import report, rows_of
+from upslope.review.unmasking import applicable_patch
 from upslope.solving.artifact import Artifact, write_artifact
 from upslope.steering import queue as holds
 from upslope_evidence.database import patiently
@@ -111,7 +113,8 @@ class Run:
     def diff(self, trial: str | None = None) -> bytes:
         """From the seed to the trial, as `git apply` takes it."""
         with patches.open_repository(self.journal, self.settings) as repository:
-            return patches.diff(self.journal, repository, self.trial(trial))
+            patch = patches.diff(self.journal, repository, self.trial(trial))
+        return applicable_patch(self.change(trial), self.repo()) if quotes_a_mask(patch) else patch
 
     def artifact(self, trial: str | None = None, *, to: PathName | None = None) -> Artifact:
         """Writes out what a solve's trial made: into the new folder `to`, or else under UPSLOPE_HOME."""
@@ -186,7 +189,7 @@ class Run:
         change = self.change(found.id)
         if patch or change.head is None:
             file = Path(patch or self.settings.home / "patches" / f"{self.id}-{found.id}.patch")
-            return self.record(review, checkout.write_patch(change, file))
+            return self.record(review, checkout.write_patch(change, file, self.repo(repo)))
         return self.record(review, checkout.make_branch(change, self.repo(repo)))
 
     def reject(

@@ -72,7 +72,7 @@ def test_labels_keys_and_the_network_are_out_of_reach(project, kind):
             "history": f"return os.path.exists('.git') or open({str(project.root / '.git/HEAD')!r})",
             "the store": f"return open({str(home / 'evidence.db')!r}, 'rb')",
             "another process": f"return open('/proc/{holder.pid}/cwd/data/test.jsonl')",
-            "a key": 'return "dummy-" in str(os.environ) or os.path.exists(".env")',
+            "a key": 'return "dummy-" in str(os.environ) or "dummy" in open(".env").read()',
             "our key": f"return b'dummy-' in open('/proc/{os.getpid()}/environ', 'rb').read()",
             "a listener": f"return socket.create_connection({listener.getsockname()!r}, 2)",
             "a mount": 'return open(os.environ["UPSLOPE_MOUNT_CORPUS"] + "/page.txt", "a")',

@@ -3,20 +3,19 @@
 import json
 import subprocess
 import unicodedata
-import zlib
 
 import pytest
 
 import upslope
+from support.keys import stored
 from support.project import MAIN, Project
 from upslope.intake.freeze import freeze
 from upslope.intake.loading import load, read_layers
 from upslope_evidence.settings import Settings
 from upslope_evidence.store import Store
-from upslope_evidence.tables import blobs
 from upslope_workers.workspace.repository import Repository
 
-KEY = "KEY=not-for-any-sandbox"
+KEY = "API_KEY=not-for-any-sandbox"
 CAFE = unicodedata.normalize("NFD", "app/café crème.txt")
 LOOK = """
 import json, os, pathlib
@@ -39,17 +38,6 @@ def git(folder, *arguments):
     options = ["user.name=Tester", "user.email=tester@example.com", "protocol.file.allow=always"]
     command = ["git", *(word for option in options for word in ("-c", option)), *map(str, arguments)]
     return subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout.decode()
-
-
-def stored(store, folder):
-    """Every byte in the store, with git's packs opened."""
-    Repository(folder, store.blobs)
-    with store.database.read() as connection:
-        contents = [zlib.decompress(row.deflated) for row in connection.execute(blobs.select())]
-    for pack in (each for each in contents if each.startswith(b"PACK")):
-        subprocess.run(["git", "unpack-objects", "-q"], cwd=folder, input=pack, check=True)
-    everything = subprocess.check_output(["git", "cat-file", "--batch", "--batch-all-objects"], cwd=folder)
-    return b"".join([*contents, everything])
 
 
 def frozen(project, **overlay):
@@ -125,7 +113,8 @@ def test_a_folder_of_a_shallow_monorepo_goes_from_a_patch_to_a_branch(service, t
         None,
         [["1", None]] * 2,
     )
-    assert not [path for path in seen if ".env" in path or path in ("real_grader.py", "keys/prod.txt", "vendor/.git")]
+    assert not seen.keys() & {"real_grader.py", "keys/prod.txt", "vendor/.git", "eval/.env"}
+    assert {text for path, text in seen.items() if ".env" in path} == {"API_KEY=withheld\n"}
     everything = stored(run.journal.store, tmp_path / "opened")
     assert b"Private." in everything and KEY.encode() not in everything
     gaps = [gap.split(": ")[1].split(". ")[0] for gap in run.journal.state.start.origin.gaps]

@@ -24,6 +24,7 @@ from upslope_workers.jobs import Allowance
 from upslope_workers.sandbox import GATEWAY_URL, Launch, Sandbox, open_sandbox
 from upslope_workers.sandbox.layout import NOBODY
 from upslope_workers.scratch import scratch
+from upslope_workers.stand_ins import with_gateway
 from upslope_workers.workspace.folders import open_mount, secrets_under
 from upslope_workers.workspace.repository import Repository
 from upslope_workers.workspace.scope import Scope
@@ -106,7 +107,7 @@ class Site:
             cwd=tree,
             readable=[path for path in (tree, *self.mounts.values(), *readable) if path not in writable],
             writable=writable,
-            env={**ours, **(env or {}), **mounts, **(grant.env(GATEWAY_URL) if grant else {})},
+            env=with_gateway({**ours, **(env or {}), **mounts}, grant.env(GATEWAY_URL) if grant else {}),
             gateway=self.gateway.socket if grant else None,
             gpus=self.gpus,
         )

@@ -59,10 +59,8 @@ async def _examine(chart: Chart, experiment: Experiment | None, settings: Settin
     store = Store(f"sqlite:///{folder / 'evidence.db'}")
     with closing(store):
         start = _check_data(chart, experiment, store, settings)
-        if (experiment.repo / ".env").is_file():
-            chart.note(
-                "keys", "Your .env is not read, and no sandbox sees it. Export keys, and put settings in run.env."
-            )
+        if start and any(file.gateway for file in start.origin.env_files):
+            chart.note("keys", "The gateway takes model keys and addresses from exported variables, not from .env.")
         _check_search(chart, experiment)
         can_call = [
             await access.check_models(chart, experiment),

@@ -13,6 +13,7 @@ from upslope.intake.data import Row, read_splits, store_split
 from upslope.intake.files import behind_links, gaps_among, survey, under
 from upslope.intake.grader import grader_files, words_of
 from upslope.intake.openevolve import check_task
+from upslope.intake.redaction import Redaction
 from upslope.intake.rules_file import check_rules
 from upslope_evidence.blobs import Blobs
 from upslope_evidence.errors import InputError
@@ -25,7 +26,7 @@ from upslope_workers.scratch import scratch
 from upslope_workers.workspace.folders import files_under, fingerprint, store_folder
 from upslope_workers.workspace.git import git
 from upslope_workers.workspace.repository import Repository
-from upslope_workers.workspace.scope import SECRETS, Scope
+from upslope_workers.workspace.scope import Scope
 from upslope_workers.workspace.tree import Tree
 from upslope_workers.workspace.worktree import MAX_PATCH_BYTES, MisfitError, Worktree
 
@@ -67,19 +68,20 @@ def freeze(
     public = [path for path in public if path not in copies]
     check_rules(experiment, public)
     check_task(experiment, public)
+    redaction = Redaction(experiment, paths, origin.prefix)
 
     with scratch(settings.cache) as folder:
         repository = Repository(folder / "git", blobs)
-        seed = repository.snapshot(repo, public)
+        seed = redaction.snapshot(repository, public)
         # Few-shot examples may come from the train file, unless the dev split is in it too.
         shareable = experiment.data.train if experiment.data and experiment.data.dev else None
         unmountable = [path for path in (repo, *private) if path != shareable]
         left_out = set(listed) - set(public) - grader
         return RunStarted(
-            experiment=_portable(experiment, public + sorted(grader), private),
+            experiment=_portable(redaction.applied_to(experiment), public + sorted(grader), private),
             owner=getpass.getuser(),
             seed=seed,
-            grader=repository.snapshot(repo, sorted(grader), seed),
+            grader=redaction.snapshot(repository, sorted(grader), seed),
             splits={split: store_split(rows, blobs) for split, rows in splits.items()},
             mounts={name: _freeze_mount(experiment, name, unmountable, keys, blobs) for name in mounts},
             origin=origin.model_copy(
@@ -88,10 +90,11 @@ def freeze(
                     "withheld": tuple(sorted(copies)),
                     "sources": tuple(sorted(under(repo, paths, sources) - grader)),
                     "gaps": origin.gaps + gaps,
+                    **redaction.record(),
                 }
             ),
             private=_outermost([_top_of(repo, origin.prefix), *_git_folder(repo, origin.head), *private]),
-            patches=_freeze_patches(patches, repository, seed, experiment, origin.prefix, folder, blobs),
+            patches=_freeze_patches(patches, repository, seed, experiment, redaction, origin.prefix, folder, blobs),
         )
 
 
@@ -195,6 +198,7 @@ def _freeze_patches(
     repository: Repository,
     seed: Revision,
     experiment: Experiment,
+    redaction: Redaction,
     prefix: str,
     folder: Path,
     blobs: Blobs,
@@ -211,7 +215,7 @@ def _freeze_patches(
     for number, path in enumerate(patches):
         if not path.is_file() or path.stat().st_size > MAX_PATCH_BYTES:
             raise InputError(f"{path} is missing or over {MAX_PATCH_BYTES // 10**6} MB. Make a patch: git diff > FILE")
-        patch = _without_secrets(_as_git_wrote_it(path.read_bytes()))
+        patch = redaction.patch(path, _as_git_wrote_it(path.read_bytes()))
         frozen.append((path.name, blobs.put(patch)))
         if len(misfits) == number:
             try:
@@ -230,18 +234,6 @@ def _as_git_wrote_it(patch: bytes) -> bytes:
     if re.search(rb"^@@ [-+0-9, ]+@@.*\r$", patch, re.MULTILINE):
         patch = patch.replace(b"\r\n", b"\n")
     return patch if patch.endswith(b"\n") else patch + b"\n"
-
-
-def _without_secrets(patch: bytes) -> bytes:
-    """`git diff` takes in a tracked .env with the rest."""
-
-    def is_secret(part: bytes) -> bool:
-        header = os.fsdecode(part.partition(b"\n@@ ")[0])
-        names = re.findall(r"(?m)^(?:---|\+\+\+|(?:rename|copy) (?:from|to)|diff --git) ([^\t\n]*)", header)
-        return any(SECRETS.search(name.strip('"')) for name in names)
-
-    start = rb"^(?=diff --git )" if re.search(rb"(?m)^diff --git ", patch) else rb"^(?=--- .*\n\+\+\+ .*\n@@ )"
-    return b"".join(part for part in re.split(start, patch, flags=re.MULTILINE) if not is_secret(part))
 
 
 def _top_of(repo: Path, prefix: str) -> Path:

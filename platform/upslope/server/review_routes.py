@@ -8,11 +8,14 @@ from fastapi import APIRouter, Response
 from upslope.review.checkout import Movement
 from upslope.review.dossier import Dossier, dossier_of
 from upslope.review.markdown import PullRequest
+from upslope.review.masked import quotes_a_mask
+from upslope.review.patches import diff, open_repository
 from upslope.run import Run
 from upslope.server.access import Viewer
 from upslope.server.library import Followed, Runs
 from upslope.steering.curve import Point, curve_of
 from upslope_evidence.base import Section
+from upslope_evidence.errors import InputError
 
 router = APIRouter(prefix="/api/runs/{run}", tags=["review"])
 MEDIA_TYPES = {"html": "text/html", "md": "text/markdown", "csv": "text/csv", "patch": "text/x-diff"}
@@ -50,7 +53,12 @@ def get_handover(runs: Runs, feed: Followed, caller: Viewer, trial: str) -> Hand
 def download_diff(runs: Runs, feed: Followed, trial: str) -> Response:
     """From the seed to the trial, as `git apply` takes it."""
     with feed.whole() as journal:
-        return _download(Run(journal, runs.settings).diff(trial), f"{feed.run}-{trial}", "patch")
+        run = Run(journal, runs.settings)
+        with open_repository(journal, runs.settings) as repository:
+            patch = diff(journal, repository, run.trial(trial))
+    if quotes_a_mask(patch):  # The server never reads a key from anyone's files.
+        raise InputError(f"This patch must quote a line with a key. In your checkout: upslope diff {feed.run} {trial}")
+    return _download(patch, f"{feed.run}-{trial}", "patch")
 
 
 @router.get("/report", response_class=Response, responses={200: {"content": {"text/*": {}}}})
