@@ -17,6 +17,7 @@ class Gpu(Section):
     name: str
     memory_gb: float
     device: Path
+    capabilities: tuple[Path, ...] = ()  # The device files that give access to a MIG instance.
 
 
 class Worker(Section):
