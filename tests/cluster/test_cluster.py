@@ -25,7 +25,7 @@ ON_ONE_GPU = """
 import glob, os, time
 def answer(item):
     card = int(os.environ["CUDA_VISIBLE_DEVICES"].removeprefix("GPU-"))
-    assert sorted(glob.glob("/dev/nvidia*")) == [f"/dev/nvidia{4 + card}", "/dev/nvidiactl"]
+    assert sorted(glob.glob("/dev/nvidia*")) == ["/dev/nvidia-uvm", f"/dev/nvidia{4 + card}", "/dev/nvidiactl"]
     began = time.time()
     time.sleep(0.1)
     print(card, began, time.time())

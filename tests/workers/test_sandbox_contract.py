@@ -139,6 +139,8 @@ async def test_streams_carry_any_bytes_and_the_end_of_input(rig):
 @every_kind
 async def test_it_starts_with_clean_variables_and_an_empty_home(rig, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "dummy-key")
+    for cache in ("HF_HUB_CACHE", "TIKTOKEN_CACHE_DIR"):
+        monkeypatch.setenv(cache, str(rig.folder / "absent"))
     code = """
         home = os.environ["HOME"]
         print(json.dumps([dict(os.environ), os.listdir(home), os.getcwd(), sys.stdout.encoding]))
@@ -150,6 +152,29 @@ async def test_it_starts_with_clean_variables_and_an_empty_home(rig, monkeypatch
     assert "dummy-key" not in json.dumps(env)
     assert (env["GIVEN"], env["TMPDIR"], env["PYTHONHASHSEED"]) == ("é b\n", env["HOME"], "0")
     assert env["PYTHONDONTWRITEBYTECODE"] == env["PYTHONNOUSERSITE"] == "1"
+
+
+@every_kind
+async def test_it_knows_its_user_and_finds_downloaded_models_where_libraries_look(rig, monkeypatch):
+    """PyTorch asks `getpass` for a name. Hugging Face's snapshots are links into a model's `blobs`."""
+    model, encoding = "hub/models--org--tiny", "a" * 40
+    rig.write(f"hf/{model}/blobs/1234", "weights")
+    rig.write(f"hf/{model}/snapshots/main/README.md").with_name("model.bin").symlink_to("../../blobs/1234")
+    private = [rig.write("hf/token"), rig.write("hf/hub/datasets--org--answers/blobs/1"), rig.write("tiktoken/notes")]
+    rig.write(f"tiktoken/{encoding}", "ranks")
+    monkeypatch.setenv("HF_HOME", str(rig.folder / "hf"))
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(rig.folder / "tiktoken"))
+    for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"):
+        monkeypatch.delenv(name, raising=False)
+    code = f"""
+        import getpass, pwd, tempfile
+        weights = os.path.expanduser("~/.cache/huggingface/{model}/snapshots/main/model.bin")
+        assert open(weights).read() == "weights" and os.environ["HF_HUB_OFFLINE"] == "1"
+        assert open(tempfile.gettempdir() + "/data-gym-cache/{encoding}").read() == "ranks"
+        assert getpass.getuser() and pwd.getpwuid(os.getuid())
+        attempt(write=lambda: open(weights, "a"), **{{path: lambda path=path: open(path) for path in sys.argv[1:]}})
+    """
+    assert await rig.answer(code, *private) == (["write", *map(str, private)] if rig.kind == "none" else [])
 
 
 @every_kind

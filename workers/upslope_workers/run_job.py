@@ -14,6 +14,7 @@ from upslope_workers import gpus
 from upslope_workers.editors.edit import edit
 from upslope_workers.evaluation.evaluate import evaluate
 from upslope_workers.jobs import EditJob, Job
+from upslope_workers.sandbox.cuda import check_cuda
 from upslope_workers.site import Site
 
 
@@ -23,6 +24,9 @@ async def run_job(site: Site, job: Job, fence: Lease | None, choices: Sequence[G
         site, began = replace(site, gpus=held), time.monotonic()
         try:
             site.check_disk()
+            if held:
+                # Before every job, so that no trial is blamed for a GPU that has failed since the last one.
+                await check_cuda(site.sandbox, held, site.experiment.run.env, list(site.mounts.values()))
             return await (edit(site, job, fence) if isinstance(job, EditJob) else evaluate(site, job, fence))
         except TrialError:
             site.check_disk()

@@ -1,6 +1,5 @@
 """The commands that run and inspect a cluster."""
 
-import os
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -32,34 +31,23 @@ def controller(monitor: MonitorAddress = None) -> None:
 @app.command()
 def worker(
     slots: Annotated[int | None, typer.Option(min=1, help="Jobs at once. Default: a CPU each, or 4 if more.")] = None,
-    cpus: Annotated[float | None, typer.Option(min=0, help="CPUs to offer. Default: all.")] = None,
-    memory_gb: Annotated[float | None, typer.Option(min=0, help="Memory to offer. Default: all.")] = None,
+    cpus: Annotated[float | None, typer.Option(min=0, help="CPUs to offer. Default: all it may use.")] = None,
+    memory_gb: Annotated[float | None, typer.Option(min=0, help="Memory to offer. Default: all it may use.")] = None,
     monitor: MonitorAddress = None,
 ) -> None:
     """Runs jobs for the cluster, on this host's GPUs too, until it is stopped."""
-    import secrets
-    import socket
-
     from upslope_evidence.errors import InputError
-    from upslope_evidence.fleet import Worker
     from upslope_evidence.settings import Settings
     from upslope_evidence.store import Store
-    from upslope_workers.gpus import discover
 
     settings = Settings.load()
     if not settings.broker_url:
         raise InputError("A worker needs a cluster. Set UPSLOPE_BROKER_URL and UPSLOPE_DATABASE_URL.")
     from upslope_workers.cluster.monitor import run_service
+    from upslope_workers.cluster.offer import describe_worker
     from upslope_workers.cluster.worker import serve
 
-    cpus = cpus or len(os.sched_getaffinity(0))
-    me = Worker(
-        name=f"{socket.gethostname()}-{secrets.token_hex(3)}",
-        slots=slots or max(4, int(cpus)),
-        cpus=cpus,
-        memory_gb=memory_gb or round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9, 1),
-        gpus=discover(),
-    )
+    me = describe_worker(slots, cpus, memory_gb)
     run_service(partial(serve, me, settings, Store.open(settings, caching=True)), monitor)
 
 

@@ -17,6 +17,7 @@ from upslope_evidence.settings import Settings
 from upslope_evidence.store import Store
 from upslope_workers.cluster.broker import TASK, celery_app, deliver, queue_of
 from upslope_workers.cluster.monitor import Monitor
+from upslope_workers.cluster.offer import working_gpus
 from upslope_workers.cluster.sites import Sites
 from upslope_workers.gateway import Gateway
 from upslope_workers.jobs import Job
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 async def serve(me: Worker, settings: Settings, store: Store, monitor: Monitor, stopping: asyncio.Event) -> None:
     """Until `stopping` is set. Its jobs then record what they have, and go back on the board for other workers."""
     assert settings.broker_url
+    me = me.model_copy(update={"gpus": await working_gpus(me.gpus, settings.cache)})
     async with Gateway(store.database, settings.cache) as gateway:
         worker = _Worker(me, store, Sites(store, gateway, settings), celery_app(settings.broker_url), monitor)
         await worker.serve(stopping)

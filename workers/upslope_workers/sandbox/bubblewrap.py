@@ -6,7 +6,7 @@ import shutil
 import stat
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from upslope_evidence.errors import OutageError
@@ -14,7 +14,9 @@ from upslope_evidence.experiment import SandboxConfig
 from upslope_workers.sandbox import layout
 from upslope_workers.sandbox.base import Launch, Process
 from upslope_workers.sandbox.environment import Interpreter
+from upslope_workers.sandbox.gpu_files import device_places, with_gpu_libraries
 from upslope_workers.sandbox.limits import Limits
+from upslope_workers.sandbox.model_caches import ModelCaches
 from upslope_workers.sandbox.running import in_memory, spawn
 from upslope_workers.sandbox.seccomp import namespace_filter
 from upslope_workers.sandbox.variables import variables
@@ -35,6 +37,7 @@ class Bubblewrap:
     interpreter: Interpreter
     view: View
     cache: Path
+    caches: ModelCaches = field(default_factory=ModelCaches)
     kind: str = "bubblewrap"
 
     @asynccontextmanager
@@ -42,6 +45,7 @@ class Bubblewrap:
         program = shutil.which("bwrap")
         if program is None:
             raise OutageError("bwrap is not installed")
+        launch = with_gpu_libraries(launch)
         with scratch(self.cache) as own, ExitStack() as files:
             words = (os.fsencode(word) + b"\0" for option in self._options(launch, own) for word in option)
             options, calls = in_memory(b"".join(words), files), in_memory(namespace_filter(), files)
@@ -61,17 +65,20 @@ class Bubblewrap:
         yield "--dev", "/dev"
         yield from _gpu_devices(launch)
         yield from _private_devices(own)
-        for inside, source in layout.own_folders(own).items():
+        folders = layout.own_folders(own)
+        self.caches.link_into(folders[layout.HOME])
+        for inside, source in folders.items():
             yield "--bind", source, inside
         yield from _mounts(self.view.of(launch))
         fixed = {layout.SHIMS: own / "bin", Path("/etc/hosts"): own / "hosts"} | layout.gateway_files(launch)
+        fixed |= layout.user_files(own, os.getuid(), os.getgid())
         for inside, source in fixed.items():
             yield "--ro-bind", source, inside
         yield "--dir", launch.cwd.resolve(), "--chdir", launch.cwd.resolve()
         # These two live in memory that no limit would count.
         yield "--remount-ro", "/dev", "--remount-ro", "/"
         for name, value in variables(
-            launch, home=layout.HOME, search_path=search_path, port=layout.GATEWAY_PORT
+            launch, self.caches, home=layout.HOME, search_path=search_path, port=layout.GATEWAY_PORT
         ).items():
             yield "--setenv", name, value
 
@@ -96,11 +103,9 @@ def _mounts(view: View) -> Iterator[Option]:
 
 def _gpu_devices(launch: Launch) -> Iterator[Option]:
     """The other GPUs' device files are absent, so no variable can bring them back."""
-    for gpu in launch.gpus:
-        yield "--dev-bind", gpu.device, Path("/dev", gpu.device.name)
+    for inside, source in device_places(launch.gpus).items():
+        yield "--dev-bind", source, inside
     if launch.gpus:
-        for name in ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools"):
-            yield "--dev-bind-try", launch.gpus[0].device.with_name(name), Path("/dev", name)
         yield "--ro-bind", "/sys", "/sys"
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,14 +10,14 @@ from upslope_evidence.errors import InputError, OutageError
 from upslope_evidence.experiment import Environment, SandboxConfig
 from upslope_workers.sandbox.base import Sandbox
 from upslope_workers.sandbox.bubblewrap import Bubblewrap
-from upslope_workers.sandbox.environment import Interpreter, find_interpreter, own_interpreter
+from upslope_workers.sandbox.environment import find_interpreter, own_interpreter
 from upslope_workers.sandbox.landlock import Landlock
+from upslope_workers.sandbox.model_caches import ModelCaches
 from upslope_workers.sandbox.probe import host_flaw, image_has_python
 from upslope_workers.sandbox.unconfined import Unconfined
-from upslope_workers.sandbox.view import View
 
 # Strongest first.
-_HOST_KINDS: dict[str, Callable[[SandboxConfig, Interpreter, View, Path], Sandbox]] = {
+_HOST_KINDS: dict[str, type[Bubblewrap | Landlock]] = {
     "bubblewrap": Bubblewrap,
     "process": Landlock,
 }
@@ -41,9 +41,10 @@ async def open_sandbox(
         return await _open_docker(config, environment, project, hidden, cache)
     kind = config.kind if config.kind == "none" else await _working_kind(config.kind, cache)
     interpreter = await asyncio.to_thread(find_interpreter, environment, project=project, cache=cache)
+    caches = await asyncio.to_thread(ModelCaches.find)
     if kind == "none":
-        return Unconfined(interpreter, cache)
-    return _HOST_KINDS[kind](config, interpreter, interpreter.view(hidden), cache)
+        return Unconfined(interpreter, cache, caches)
+    return _HOST_KINDS[kind](config, interpreter, interpreter.view(hidden, caches.readable), cache, caches)
 
 
 def _check_fit(config: SandboxConfig, in_image: bool) -> None:

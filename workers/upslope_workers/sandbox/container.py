@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,9 +22,10 @@ from upslope_evidence.errors import InputError, OutageError
 from upslope_evidence.experiment import Environment, SandboxConfig
 from upslope_workers.sandbox import layout
 from upslope_workers.sandbox.base import Exit, Launch, Process
-from upslope_workers.sandbox.container_files import container_user, mounts
+from upslope_workers.sandbox.container_files import can_read, container_user, mounts
 from upslope_workers.sandbox.images import find_image
 from upslope_workers.sandbox.limits import Limits
+from upslope_workers.sandbox.model_caches import ModelCaches
 from upslope_workers.sandbox.programs.family import read_proc
 from upslope_workers.sandbox.running import Running, Streams, connected, finish, in_thread, supervise
 from upslope_workers.sandbox.variables import SYSTEM_PATH, variables
@@ -48,6 +49,7 @@ class Docker:
     search_path: str
     view: View
     cache: Path
+    caches: ModelCaches = field(default_factory=ModelCaches)
     has_python: bool = True
     kind: str = "docker"
 
@@ -70,7 +72,7 @@ class Docker:
 
     async def _start(self, launch: Launch, stack: AsyncExitStack) -> Running:
         own = stack.enter_context(scratch(self.cache))
-        files = await asyncio.to_thread(stack.enter_context, mounts(self.view, launch, own))
+        files = await asyncio.to_thread(stack.enter_context, mounts(self.view, self.caches, launch, own))
         limits = await asyncio.to_thread(Limits, self.config, own, launch.writable)
         name = stack.enter_context(_guarded_name())
         with _engine_errors():
@@ -95,7 +97,9 @@ class Docker:
             "entrypoint": ["/bin/sh", "-c", layout.BELOW_SHELL, "sandbox"],
             "command": layout.bridged(launch, "python3"),
             "working_dir": str(launch.cwd.resolve()),
-            "environment": variables(launch, home=layout.HOME, search_path=self.search_path, port=layout.GATEWAY_PORT),
+            "environment": variables(
+                launch, self.caches, home=layout.HOME, search_path=self.search_path, port=layout.GATEWAY_PORT
+            ),
             "mounts": files,
             "stdin_open": True,
             "user": container_user(),
@@ -132,8 +136,9 @@ def open_docker(
     with closing(client), _engine_errors():
         image = find_image(client, environment, project, hidden)
         declared = dict(entry.split("=", 1) for entry in client.images.get(image).attrs["Config"].get("Env") or ())
-    view = View({}, {}).adding(Access.HIDDEN, hidden)
-    return Docker(config, image, f"{declared.get('PATH', SYSTEM_PATH)}:{layout.SHIMS}", view, cache)
+    caches = ModelCaches.find()
+    view = View({}, {}).adding(Access.READ, filter(can_read, caches.readable)).adding(Access.HIDDEN, hidden)
+    return Docker(config, image, f"{declared.get('PATH', SYSTEM_PATH)}:{layout.SHIMS}", view, cache, caches)
 
 
 @contextmanager

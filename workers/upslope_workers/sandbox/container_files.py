@@ -11,20 +11,32 @@ from docker.types import Mount
 
 from upslope_workers.sandbox import layout
 from upslope_workers.sandbox.base import Launch
+from upslope_workers.sandbox.model_caches import ModelCaches
 from upslope_workers.sandbox.variables import SYSTEM_PATH
 from upslope_workers.sandbox.view import Access, View
 
 
 def container_user() -> str:
+    return ":".join(map(str, _container_ids()))
+
+
+def _container_ids() -> tuple[int, int]:
     """The host's user, so that files need no handing over. But never root."""
-    return f"{os.getuid()}:{os.getgid()}" if os.getuid() else f"{layout.NOBODY}:{layout.NOBODY}"
+    return (os.getuid(), os.getgid()) if os.getuid() else (layout.NOBODY, layout.NOBODY)
+
+
+def can_read(path: Path) -> bool:
+    """Whether the container's user can read all of `path` where it lies, so that it need not be copied."""
+    return bool(os.getuid()) or _is_open_to_container(path)
 
 
 @contextmanager
-def mounts(view: View, launch: Launch, own: Path) -> Iterator[list[Mount]]:
+def mounts(view: View, caches: ModelCaches, launch: Launch, own: Path) -> Iterator[list[Mount]]:
     private = layout.own_folders(own)
+    caches.link_into(private[layout.HOME])
     sources = {inside: (source, Access.WRITE) for inside, source in private.items()}
     fixed = {layout.SHIMS: _shims(own)} | layout.gateway_files(launch)
+    fixed |= layout.user_files(own, *_container_ids())
     sources |= {inside: (source, Access.READ) for inside, source in fixed.items()}
     places = _places(view.of(launch), launch)
     for number, (inside, (real, access)) in enumerate(places.items()):

@@ -30,10 +30,10 @@ class Interpreter:
     prefixes: tuple[Path, ...]
     masked: tuple[Path, ...] = ()
 
-    def view(self, hidden: Sequence[Path]) -> View:
+    def view(self, hidden: Sequence[Path], shown: Sequence[Path] = ()) -> View:
         # A prefix such as ~/.local, or a repository that is its own virtual environment, holds more than Python.
         private = [Path.home() / ".local", *(path.resolve() for path in hidden)]
-        folders = [self.executable]
+        folders = [self.executable, *shown]
         for prefix in self.prefixes:
             shared = any(path.is_relative_to(prefix.resolve()) for path in private)
             folders += [prefix / part for part in _PREFIX_PARTS] if shared else [prefix]

@@ -15,6 +15,7 @@ from upslope_workers.sandbox import layout
 from upslope_workers.sandbox.base import Launch, Process
 from upslope_workers.sandbox.environment import Interpreter
 from upslope_workers.sandbox.limits import Limits
+from upslope_workers.sandbox.model_caches import ModelCaches
 from upslope_workers.sandbox.programs import kernel
 from upslope_workers.sandbox.running import in_memory, lifeline, spawn
 from upslope_workers.sandbox.seccomp import warden_filter
@@ -38,6 +39,7 @@ class Landlock:
     interpreter: Interpreter
     view: View
     cache: Path
+    caches: ModelCaches = field(default_factory=ModelCaches)
     version: int = field(default_factory=kernel.landlock_version)
     kind: str = "process"
 
@@ -49,12 +51,15 @@ class Landlock:
         with scratch(self.cache) as own, ExitStack() as files:
             for name in ("home", "shm"):
                 (own / name).mkdir()
+            self.caches.link_into(own / "home")
             search_path = self.interpreter.search_path(own / "bin")
             view = self.view.of(launch).adding(Access.READ, [own / "bin"]).adding(Access.WRITE, [own / "home"])
             inherited = {"ruleset": _ruleset(view, scoped, files), "lifeline": lifeline(files)}
             plan = {
                 "argv": arguments(launch),
-                "env": variables(launch, home=own / "home", search_path=search_path, port=layout.GATEWAY_PORT),
+                "env": variables(
+                    launch, self.caches, home=own / "home", search_path=search_path, port=layout.GATEWAY_PORT
+                ),
                 "cwd": str(launch.cwd),
                 "filter": warden_filter(check_signals=not scoped),
                 "numbers": {name: number for name, number in this_machine()[1].items() if number is not None},

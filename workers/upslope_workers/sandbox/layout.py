@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from upslope_workers.sandbox.base import Launch
-from upslope_workers.sandbox.variables import arguments
+from upslope_workers.sandbox.variables import USER, arguments
 
 PROGRAMS = Path(__file__).with_name("programs")
 
@@ -26,6 +26,14 @@ def own_folders(own: Path) -> dict[Path, Path]:
     for folder in folders.values():
         folder.mkdir()
     return folders
+
+
+def user_files(own: Path, uid: int, gid: int) -> dict[Path, Path]:
+    """Makes a list of users that has the sandbox's own, whom an image or a host with a directory service lacks."""
+    root = "root:x:0:0:root:/root:/bin/sh\n" if uid else ""
+    (own / "passwd").write_text(f"{root}{USER}:x:{uid}:{gid}:{USER}:{HOME}:/bin/sh\n")
+    (own / "passwd").chmod(0o644)
+    return {Path("/etc/passwd"): own / "passwd"}
 
 
 def gateway_files(launch: Launch) -> dict[Path, Path]:

@@ -7,12 +7,14 @@ import socket
 import sys
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from upslope_workers.sandbox import layout
 from upslope_workers.sandbox.base import Launch, Process
 from upslope_workers.sandbox.environment import Interpreter
+from upslope_workers.sandbox.gpu_files import with_gpu_libraries
+from upslope_workers.sandbox.model_caches import ModelCaches
 from upslope_workers.sandbox.running import lifeline, spawn
 from upslope_workers.sandbox.variables import arguments, variables
 from upslope_workers.scratch import scratch
@@ -22,12 +24,15 @@ from upslope_workers.scratch import scratch
 class Unconfined:
     interpreter: Interpreter
     cache: Path
+    caches: ModelCaches = field(default_factory=ModelCaches)
     kind: str = "none"
 
     @asynccontextmanager
     async def start(self, launch: Launch) -> AsyncIterator[Process]:
+        launch = with_gpu_libraries(launch)
         with scratch(self.cache) as own, ExitStack() as stack:
             (own / "home").mkdir()
+            self.caches.link_into(own / "home")
             argv, port, inherited = arguments(launch), 0, []
             if launch.gateway:
                 # The port is shared with the whole host, so the kernel picks it, and the bridge gets it listening.
@@ -37,7 +42,8 @@ class Unconfined:
                 stack.callback(os.close, gateway)
                 bridge = [str(layout.PROGRAMS / "bridge.py"), f"/proc/{os.getpid()}/fd/{gateway}", f"fd:{inherited[0]}"]
                 argv = [sys.executable, "-I", "-S", *bridge, *argv]
-            env = variables(launch, home=own / "home", search_path=self.interpreter.search_path(own / "bin"), port=port)
+            search_path = self.interpreter.search_path(own / "bin")
+            env = variables(launch, self.caches, home=own / "home", search_path=search_path, port=port)
             watched = lifeline(stack)
             keeper = ["/bin/sh", "-c", f'cd "$0" && printf . || exit; {layout.BELOW_SHELL}', str(launch.cwd), *argv]
             async with spawn(keeper, limits=None, pass_fds=[watched, *inherited], env=env) as process:
