@@ -12,7 +12,7 @@ spec:
     spec:
       containers:
         - name: upslope
-          # A worker would offer the whole node. The 2 GB that it does not offer are its own.
+          # Without a CPU limit, a worker would offer all of the node's CPUs. The 2 GB that it does not offer are its own.
           args: [worker, --cpus, "4", --memory-gb, "16", --monitor, "0.0.0.0:9464"]
           envFrom: [{secretRef: {name: worker-keys, optional: true}}]
           resources:

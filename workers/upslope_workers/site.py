@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from upslope_evidence.errors import InputError, OutageError
+from upslope_evidence.errors import OutageError
 from upslope_evidence.events import RunStarted
 from upslope_evidence.experiment import Experiment, Split
 from upslope_evidence.fleet import Gpu
@@ -19,10 +19,13 @@ from upslope_evidence.model_spec import ModelSpec, Service
 from upslope_evidence.records import Item
 from upslope_evidence.settings import Settings
 from upslope_evidence.store import Store
+from upslope_workers.capacity import usable_cpus
 from upslope_workers.gateway import Gateway, Grant, Permit, check_access
 from upslope_workers.jobs import Allowance
 from upslope_workers.sandbox import GATEWAY_URL, Launch, Sandbox, open_sandbox
+from upslope_workers.sandbox.cuda import check_kind
 from upslope_workers.sandbox.layout import NOBODY
+from upslope_workers.sandbox.threads import thread_variables
 from upslope_workers.scratch import scratch
 from upslope_workers.stand_ins import with_gateway
 from upslope_workers.workspace.folders import open_mount, secrets_under
@@ -102,6 +105,8 @@ class Site:
         mounts = {f"UPSLOPE_MOUNT_{name.upper()}": str(path) for name, path in self.mounts.items()}
         # Or a check would import a copy of the seed that is installed in the environment.
         ours = {"PYTHONUNBUFFERED": "1", "PYTHONPATH": f"{tree}:{tree}/src"}
+        program = self.experiment.grade if tree == self.grader_tree else self.experiment.run
+        ours |= thread_variables(self.experiment, program, usable_cpus())
         return Launch(
             argv=argv,
             cwd=tree,
@@ -195,7 +200,6 @@ async def _open_sandbox(
         await asyncio.to_thread(repository.check_out, start.seed, folder / "seed")
     config = experiment.sandbox.model_copy(update={"memory_gb": memory_gb})
     sandbox = await open_sandbox(config, environment, project=folder / "seed", hidden=hidden, cache=cache)
-    if experiment.resources.gpus and sandbox.kind == "process":
-        advice = "Install bubblewrap (sudo apt-get install bubblewrap), or set environment.image."
-        raise InputError(f"The process sandbox cannot be given a GPU. {advice}", key="resources.gpus")
+    if experiment.resources.gpus:
+        check_kind(sandbox)
     return sandbox

@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
+from pathlib import Path
 
 import aiohttp
 from yarl import URL
@@ -24,6 +26,8 @@ from upslope_workers.gateway.upstream import (
     probe,
     service_upstream,
 )
+from upslope_workers.sandbox import Sandbox
+from upslope_workers.sandbox.cuda import check_cuda
 
 KEY_VARIABLES = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "VLLM_API_KEY")
 
@@ -39,11 +43,27 @@ def check_keys(chart: Chart) -> None:
 def check_gpus(chart: Chart, needs: Resources) -> None:
     found = gpus.discover()
     words = ", ".join(f"{gpu.name} ({gpu.memory_gb:g} GB)" for gpu in found) or "None found"
+    if needs.gpus and not found:
+        words += f": {gpus.why_none()}"
     with chart.checking("GPUs"):
         if (count := len(suitable(found, needs))) < needs.gpus:
             message = f"{words}. A trial needs {needs}, and {count} fit. Ask for less, or use a cluster."
             raise InputError(message, key="resources")
         chart.note("GPUs", f"{words}. A trial needs {count_of(needs.gpus, 'GPU') if needs.gpus else 'none'}.")
+
+
+async def check_cuda_starts(
+    chart: Chart, sandbox: Sandbox, experiment: Experiment, mounts: Sequence[Path] = ()
+) -> bool:
+    """Tries each GPU that a trial could be given. Returns whether none of them has a problem."""
+    before = chart.problems
+    for gpu in suitable(gpus.discover(), experiment.resources) if experiment.resources.gpus else ():
+        with chart.checking("CUDA"):
+            if await check_cuda(sandbox, [gpu], experiment.run.env, mounts):
+                chart.note("CUDA", f"It starts on {gpu.name} ({gpu.uuid}) in the sandbox.")
+            else:
+                chart.note("CUDA", f"{gpu.name} was not tried, because the image has no Python.", "warning")
+    return chart.problems == before
 
 
 async def check_models(chart: Chart, experiment: Experiment) -> bool:

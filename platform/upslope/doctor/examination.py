@@ -70,7 +70,7 @@ async def _examine(chart: Chart, experiment: Experiment | None, settings: Settin
         access.check_gpus(chart, experiment.resources)
         if start and all(can_call) and chart.problems == before:
             return await _check_run(chart, start, store, settings)
-    await _check_bare_sandbox(chart, settings, folder)
+    await _check_bare_sandbox(chart, settings, folder, experiment)
     return chart.note("seed", "It was not run, because of the problems above.", "warning")
 
 
@@ -119,15 +119,21 @@ async def _check_run(chart: Chart, start: RunStarted, store: Store, settings: Se
             opened = open_site(journal.run, start, start.experiment, store, gateway, settings, executes=True)
             site = await stack.enter_async_context(opened)
             _note_sandbox(chart, site.sandbox)
+            if not await access.check_cuda_starts(chart, site.sandbox, site.experiment, list(site.mounts.values())):
+                return
             with chart.checking("model"):
                 await gateway.prepare(start.experiment.scoring_models)
                 await check_seed(chart, journal, site)
 
 
-async def _check_bare_sandbox(chart: Chart, settings: Settings, folder: Path) -> None:
+async def _check_bare_sandbox(
+    chart: Chart, settings: Settings, folder: Path, experiment: Experiment | None = None
+) -> None:
     with chart.checking("sandbox"):
         sandbox = await open_sandbox(SandboxConfig(), Environment(), project=folder, hidden=[], cache=settings.cache)
         _note_sandbox(chart, sandbox)
+        if experiment and not (experiment.environment.image or experiment.environment.dockerfile):
+            await access.check_cuda_starts(chart, sandbox, experiment)
 
 
 def _note_sandbox(chart: Chart, sandbox: Sandbox) -> None:

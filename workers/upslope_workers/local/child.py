@@ -9,6 +9,7 @@ from pathlib import Path
 import xllamacpp
 
 from upslope_evidence.errors import InputError, UpslopeError
+from upslope_workers.capacity import usable_cpus
 from upslope_workers.local.server import SLOTS
 from upslope_workers.local.weights import gguf_file
 
@@ -28,7 +29,7 @@ def settings(model: Path, context_tokens: int) -> xllamacpp.CommonParams:
     params.verbosity = _LOG_ERRORS_ONLY
     params.n_parallel = SLOTS
     params.n_ctx = context_tokens * SLOTS
-    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = max(1, min(int(usable_cpus()), _MAX_THREADS))
     params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_ENABLED
     params.cache_ram_mib = _PROMPT_CACHE_MIB
     return params
