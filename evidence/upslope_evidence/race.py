@@ -10,6 +10,9 @@ SMALLEST_BATCH = 4
 # Fewer could easily miss a fix for a failure that one item in fifteen has.
 FEWEST_UNCHANGED_ITEMS = 40
 SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
+# In standard errors: how far a trial must be behind its rival, and how far below a gain that is worth having.
+BEHIND = 1.5
+RULED_OUT = 1.65
 # Nearly any change moves a second objective a little. It takes this share of the rival's total to stay in on one.
 NOTABLE_SHARE = 0.05
 # Each item's metrics, or None where it failed.
@@ -50,14 +53,16 @@ class Race(Section):
         return sorted({max(SMALLEST_BATCH, round(share * len(self.order))) for share in SHARES})
 
     def is_lost(self, results: Results, count: int) -> bool:
-        """After the first `count` items. The standard rises as more are scored.
-
-        One typical difference is added to the spread, so that a single loss is not decisive.
-        """
+        """After the first `count` items. One typical difference is added to the spread, so no single loss decides."""
         so_far = [results[item] for item in self.order[:count]]
         moved = [gain for gain in self.bar.gains(so_far) if gain]
         if not moved and count < FEWEST_UNCHANGED_ITEMS:
             return False
-        z = sum(moved) / (math.hypot(*moved) * math.sqrt(1 + 1 / len(moved))) if moved else 0
-        standard = (-0.5 if self.is_eager else -1.5) + 1.5 * count / len(self.order)
-        return round(z, 9) < standard and not any(other.is_notably_beaten(so_far) for other in self.others)
+        lead = round(sum(moved) / math.hypot(*moved) * math.sqrt(len(moved)), 9) if moved else 0
+        spread, size = math.sqrt(len(moved) + 1), len(self.order)
+        if self.is_eager:
+            # A gain is worth having if the whole split can show it: ten points in a hundred items, three in a thousand.
+            is_lost = lead <= 0 and (count / math.sqrt(size) - lead) / spread > RULED_OUT
+        else:
+            is_lost = lead / spread < -BEHIND * (1 - count / size)
+        return is_lost and not any(other.is_notably_beaten(so_far) for other in self.others)

@@ -94,6 +94,29 @@ def test_a_race_seldom_drops_a_change_that_doubles_a_sparse_score(is_eager, most
     assert dropped <= most_dropped * 300
 
 
+@pytest.mark.parametrize("is_eager", [False, True])
+@pytest.mark.parametrize("noise", ["every item", "one item in ten", "continuous"])
+def test_a_race_drops_at_most_one_in_ten_gains_of_ten_points_on_100_noisy_items(noise, is_eager):
+    def share_dropped(gain, races):
+        random, dropped = np.random.default_rng(0), 0
+        for _ in range(races):
+            rival, trial = random.random((2, 100)) < [[0.5], [0.5 + gain]]
+            if noise == "one item in ten":
+                trial = rival ^ (random.random(100) < 0.1 + 2 * np.maximum(np.where(rival, -gain, gain), 0))
+            elif noise == "continuous":
+                rival, trial = random.normal([[0.5], [0.5 + gain]], 0.3, (2, 100))
+            order = course(np.ones(100), rival * 1.0, 1, random)
+            race = Race(
+                order=order, bar=Bar(metric="m", sign=1, values=rival[order] * 1.0, failure=0), is_eager=is_eager
+            )
+            results = {item: {"m": float(value)} for item, value in enumerate(trial)}
+            dropped += any(race.is_lost(results, count) for count in race.checkpoints())
+        return dropped / races
+
+    assert share_dropped(0.1, 1000) <= 0.1
+    assert share_dropped(-0.1, 200) >= 0.55
+
+
 @pytest.mark.parametrize("reuse", [True, False])
 def test_a_change_to_the_last_stage_does_not_pay_for_the_first(project, reuse):
     def two_stages(quarters):
