@@ -209,7 +209,7 @@ class ItemsScored(TrialEvent):
 
     `paid` is what the candidate's and the grader's calls cost, and `headroom` the most that one call reserved.
     `startups` are of the candidate's processes, and are no part of `paid`. No gain is counted on an item that is
-    `excused` for the seed.
+    `excused` for the seed. `copied` results were not run, because every run before them had given the same result.
     """
 
     split: Split
@@ -222,10 +222,15 @@ class ItemsScored(TrialEvent):
     headroom: Cost
     excused: tuple[int, ...] = ()
     startups: tuple[Startup, ...] = ()
+    copied: bool = False
 
 
 class SplitScored(TrialEvent):
-    """`score` is the mean of the objective over all items; `unmet` names the constraints that were missed."""
+    """`score` is the mean of the objective over all items; `unmet` names the constraints that were missed.
+
+    `failed_items` failed in at least one repeat, and `excused_items` were spoilt by the vendor or the sandbox.
+    `startup` is the mean cost of starting a process.
+    """
 
     split: Split
     score: float
@@ -233,6 +238,8 @@ class SplitScored(TrialEvent):
     failed_items: int
     unmet: tuple[str, ...]
     seconds: float
+    excused_items: int = 0
+    startup: Cost = Cost()
 
 
 class TrialEnded(TrialEvent):
@@ -316,19 +323,31 @@ class ArtifactsCompared(SolveEvent):
 
 
 class FinalistsChosen(Event):
-    """The ranking, fixed before the test split is opened. `commits` are those of `trials`."""
+    """The ranking, fixed before the test split is opened.
+
+    `commits` are those of `trials`, and `changes` the fingerprints of their patches to the seed.
+    """
 
     trials: tuple[str, ...]
     commits: tuple[str, ...]
     test: Dataset | None
     ending: Ending
     reason: str
+    changes: dict[str, str] = {}
+
+
+class BlocksChosen(Event):
+    """The test split is scored in this many blocks, each in fresh processes. Its results start at `repeat`."""
+
+    count: int
+    repeat: int
 
 
 class VerdictReached(Event):
-    """`candidates` counts the different commits that the first gain's interval allows for.
+    """The first gain's interval allows for `candidates` different commits, and `retries` failed tests of its change.
 
-    `kept` has each finalist's change in the metrics of `objective.keep`.
+    `kept` has each finalist's change in the metrics of `objective.keep`. `shown` has the fingerprints of the changes
+    that showed a gain. `problem` says why the first finalist could not be run.
     """
 
     verdict: Verdict
@@ -336,6 +355,9 @@ class VerdictReached(Event):
     candidates: int
     opened_before: int
     kept: dict[str, dict[str, Kept]] = {}
+    retries: int = 0
+    shown: tuple[str, ...] = ()
+    problem: str | None = None
 
 
 class CurveRequested(Event):

@@ -1,6 +1,7 @@
 """Per-item results, folded from the events, and what a failed item counts as."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,6 +21,7 @@ class _Pass:
 
     done: NDArray[np.bool_]
     failed: NDArray[np.bool_]
+    excused: NDArray[np.bool_]
     metrics: dict[str, Values] = field(default_factory=dict)
 
     def column(self, metric: str) -> Values:
@@ -31,16 +33,20 @@ class Scores:
         self._state = state
         self._passes: dict[tuple[str, Split, int], _Pass] = {}
         self._paid: dict[str, Values] = defaultdict(lambda: np.zeros(3))
+        self._startups: dict[str, list[Cost]] = defaultdict(list)
         self.headroom: dict[str, Cost] = defaultdict(Cost)
 
     def apply(self, event: ItemsScored) -> None:
         results = self._pass(event.trial, event.split, event.repeat)
         results.done[list(event.items)] = True
         results.failed[list(event.failed)] = True
+        results.excused[list(event.excused)] = True
+        self._startups[event.trial] += [startup.cost for startup in event.startups]
         for name, values in event.metrics.items():
             column = results.metrics.setdefault(name, np.full(len(results.done), np.nan))
             column[list(event.items)] = np.array(values, dtype=float)
-        self._paid[event.trial] += (event.paid.usd, event.paid.tokens, len(event.items))
+        if not event.copied:
+            self._paid[event.trial] += (event.paid.usd, event.paid.tokens, len(event.items))
         self.headroom[event.trial] = Cost.most([self.headroom[event.trial], event.headroom])
 
     def missing(self, trial: str, split: Split, repeat: int) -> list[int]:
@@ -55,14 +61,29 @@ class Scores:
         seconds = sum(scored.seconds for scored in self._state.trials[trial].splits.values())
         return Cost(usd=usd / items, tokens=tokens / items, seconds=seconds / items) if items else Cost()
 
+    def startup_cost(self, trial: str) -> Cost:
+        """The mean cost of starting one of the trial's processes."""
+        costs = self._startups[trial]
+        return sum(costs, Cost()) * (1 / len(costs)) if costs else Cost()
+
     def values(self, trial: str, split: Split, metric: str | None = None, *, as_bar: bool = False) -> Values:
         """A metric, by default the objective, for each item, averaged over its repeats."""
         metric = metric or self._state.experiment.objective.metric
         return np.asarray(self._filled(trial, split, metric, as_bar).mean(axis=0))
 
-    def of_repeat(self, trial: str, split: Split, repeat: int) -> Values:
-        """The objective for each item, with NaN where it failed or has not been scored."""
-        return self._pass(trial, split, repeat).column(self._state.experiment.objective.metric)
+    def of_repeat(self, trial: str, split: Split, repeat: int, metric: str | None = None) -> Values:
+        """A metric, by default the objective, for each item, with NaN where it failed or has not been scored."""
+        return self._pass(trial, split, repeat).column(metric or self._state.experiment.objective.metric)
+
+    def is_repeated(self, trial: str, split: Split, repeat: int, items: Sequence[int]) -> bool:
+        """Whether these items have the same results and token counts in this repeat as in the split's usual ones."""
+        objective = self._state.experiment.objective
+        for metric in {*objective.required, *objective.margins, "tokens"}:
+            before = self._raw(trial, split, metric)[:, items]
+            again = self.of_repeat(trial, split, repeat, metric)[list(items)]
+            if not np.allclose(before, again, rtol=1e-9, atol=0, equal_nan=True):
+                return False
+        return True
 
     def mean_of(self, trial: str, split: Split, repeats: range) -> float:
         raw = [self.of_repeat(trial, split, repeat) for repeat in repeats]
@@ -84,20 +105,21 @@ class Scores:
     def gains(self, trial: str, base: str, split: Split, metric: str | None = None, *, as_bar: bool = False) -> Values:
         """How much better `trial` is than `base` on each item. A failure is never better than anything.
 
-        An item that `trial` has not been scored on counts as no change. `as_bar` takes the second results of a
-        `base` that was scored again.
+        Nor is anything gained on an item that the vendor or the sandbox spoilt for `base`. An item that `trial` has
+        not been scored on counts as no change. `as_bar` takes the second results of a `base` that was scored again.
         """
         objective = self._state.experiment.objective
         metric = metric or objective.metric
         ours, theirs = self._filled(trial, split, metric), self._filled(base, split, metric, as_bar)
         gains = np.where(np.isclose(ours, theirs, rtol=1e-12, atol=0), 0, objective.sign_of(metric) * (ours - theirs))
-        failed = np.isnan(self._raw(trial, split, metric))
+        excused = [results.excused for results in self._passes_of(base, split, as_bar)]
+        cannot_gain = np.isnan(self._raw(trial, split, metric)) | excused
         done = [self._pass(trial, split, repeat).done for repeat in self._state.repeats(split)]
-        return np.asarray((np.where(failed, np.minimum(gains, 0), gains) * done).mean(axis=0))
+        return np.asarray((np.where(cannot_gain, np.minimum(gains, 0), gains) * done).mean(axis=0))
 
     def total(self, trial: str, split: Split, seconds: float) -> SplitScored:
         objective = self._state.experiment.objective
-        passes = [self._pass(trial, split, repeat) for repeat in self._state.repeats(split)]
+        passes = self._passes_of(trial, split)
         means = {name: float(self._filled(trial, split, name).mean()) for name in objective.required}
         for name in sorted({name for results in passes for name in results.metrics} - set(means)):
             reported = self._raw(trial, split, name)
@@ -110,7 +132,9 @@ class Scores:
             split=split,
             score=means[objective.metric],
             metrics=means,
-            failed_items=int(sum(results.failed.sum() for results in passes)),
+            failed_items=int(np.any([results.failed for results in passes], axis=0).sum()),
+            excused_items=int(np.any([results.excused for results in passes], axis=0).sum()),
+            startup=self.startup_cost(trial),
             unmet=tuple(unmet),
             seconds=seconds,
         )
@@ -118,14 +142,17 @@ class Scores:
     def _pass(self, trial: str, split: Split, repeat: int) -> _Pass:
         if (trial, split, repeat) not in self._passes:
             size = self._state.start.splits[split].size
-            self._passes[trial, split, repeat] = _Pass(np.zeros(size, bool), np.zeros(size, bool))
+            self._passes[trial, split, repeat] = _Pass(*np.zeros((3, size), bool))
         return self._passes[trial, split, repeat]
+
+    def _passes_of(self, trial: str, split: Split, as_bar: bool = False) -> list[_Pass]:
+        again = self._state.trials[trial].rescored if as_bar and split != "test" else None
+        shift = (again and again.repeat) or 0
+        return [self._pass(trial, split, shift + repeat) for repeat in self._state.repeats(split)]
 
     def _raw(self, trial: str, split: Split, metric: str, as_bar: bool = False) -> Values:
         """One row for each repeat, with NaN where the item failed."""
-        again = self._state.trials[trial].rescored if as_bar and split != "test" else None
-        shift = (again and again.repeat) or 0
-        return np.array([self._pass(trial, split, shift + n).column(metric) for n in self._state.repeats(split)])
+        return np.array([results.column(metric) for results in self._passes_of(trial, split, as_bar)])
 
     def _filled(self, trial: str, split: Split, metric: str, as_bar: bool = False) -> Values:
         raw = self._raw(trial, split, metric, as_bar)

@@ -56,6 +56,7 @@ class RunState:
         self.worth: ev.WorthMeasured | None = None
         self.solving: list[ev.SolveEvent] = []
         self.finalists: ev.FinalistsChosen | None = None
+        self.blocks: ev.BlocksChosen | None = None
         self.verdict: ev.VerdictReached | None = None
         self.curve: ev.CurveRequested | None = None
         self.end: ev.RunEnded | None = None
@@ -160,6 +161,8 @@ class RunState:
         """Each opening of the test split has repeat numbers of its own, and so fresh calls."""
         count = self.experiment.repeats_per_item
         first = self.reopenings * count if split == "test" else 0
+        if self.blocks and split == "test":
+            first = self.blocks.repeat
         return range(first, first + count)
 
     def seconds_at(self, now: datetime) -> float:
@@ -212,6 +215,8 @@ class RunState:
                 self._update(self.trials[event.trial], event)
             case ev.FinalistsChosen():
                 self.finalists = event
+            case ev.BlocksChosen():
+                self.blocks = event
             case ev.VerdictReached():
                 self.verdict = event
             case ev.StopRequested():
@@ -230,7 +235,7 @@ class RunState:
                 self.sandbox, self.waiting = event.sandbox, None
                 trial.gpu_seconds += event.gpu_seconds
             case ev.ItemsScored():
-                self.items_evaluated += len(event.items)
+                self.items_evaluated += 0 if event.copied else len(event.items)
             case ev.SplitScored():
                 trial.splits[event.split] = event
             case ev.TrialEnded():
@@ -299,7 +304,7 @@ class RunState:
 
     def _reopen(self) -> None:
         """Trials that were cut short carry on."""
-        self.finalists, self.worth, self.curve = None, None, None
+        self.finalists = self.worth = self.curve = self.blocks = None
         self.reopenings += 1
         for trial in self.trials.values():
             trial.splits.pop("test", None)

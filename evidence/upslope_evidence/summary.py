@@ -7,7 +7,7 @@ from upslope_evidence.base import Section
 from upslope_evidence.events import Ending, Verdict, WorthMeasured
 from upslope_evidence.experiment import Split
 from upslope_evidence.journal import Journal
-from upslope_evidence.records import Fork, Gain, Kept
+from upslope_evidence.records import Cost, Fork, Gain, Kept
 from upslope_evidence.solution import Solution, solution_of
 from upslope_evidence.trial import Trial, TrialStatus
 
@@ -18,6 +18,8 @@ class Scored(Section):
     trial: str
     commit: str | None
     scores: dict[Split, float]
+    failed_items: dict[Split, int]
+    startup: Cost
 
 
 class TrialRow(Section):
@@ -32,6 +34,7 @@ class TrialRow(Section):
     reason: str | None
     gpu_seconds: float
     carries: str | None
+    failed_items: dict[Split, int]
 
 
 class Spend(Section):
@@ -122,6 +125,7 @@ def row_of(trial: Trial) -> TrialRow:
         reason=trial.reason,
         gpu_seconds=round(trial.gpu_seconds, 2),
         carries=trial.start.carries,
+        failed_items=trial.failed_items,
     )
 
 
@@ -133,4 +137,6 @@ def details_of(trial: Trial) -> dict[str, Any]:
 
 
 def _scored(trial: Trial) -> Scored:
-    return Scored(trial=trial.id, commit=trial.commit, scores=trial.scores)
+    return Scored(
+        trial=trial.id, commit=trial.commit, scores=trial.scores, failed_items=trial.failed_items, startup=trial.startup
+    )

@@ -5,7 +5,7 @@ from typing import Literal
 
 from upslope_evidence import events as ev
 from upslope_evidence.experiment import Split
-from upslope_evidence.records import SEED, Analysis, Flag, Hypothesis, Revision
+from upslope_evidence.records import SEED, Analysis, Cost, Flag, Hypothesis, Revision
 
 TrialStatus = Literal["promoted", "scored", "dropped", "failed", "running"]
 
@@ -62,6 +62,15 @@ class Trial:
         if self.status in ("failed", "dropped"):
             return {}
         return {split: scored.score for split, scored in self.splits.items()}
+
+    @property
+    def failed_items(self) -> dict[Split, int]:
+        return {split: self.splits[split].failed_items for split in self.scores}
+
+    @property
+    def startup(self) -> Cost:
+        """The mean cost of starting one of its processes, as of the last split that it was scored on."""
+        return next((scored.startup for scored in reversed(self.splits.values())), Cost())
 
     @property
     def flags(self) -> tuple[Flag, ...]:

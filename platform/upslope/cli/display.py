@@ -20,6 +20,7 @@ from upslope.review.words import (
     number,
     openings_in_words,
     origin_in_words,
+    startup_in_words,
     unconfirmed_in_words,
     verdict_in_words,
 )
@@ -107,6 +108,8 @@ def show_ending(run: Run, output: Output) -> None:
     for trial in {SEED: state.seed, state.best.id: state.best}.values():
         if failures := failures_in_words(run.journal, trial, "test"):
             output.say(f"For {trial.id}, {failures}", "yellow")
+        if startup := startup_in_words(trial.startup):
+            output.say(f"Start-up of {trial.id}, apart from its items: {startup}.")
     spend = summary.spend
     output.say(summary.reason or "It is running.")
     spent = f"{_spend(spend.usd, spend.tokens, spend.gpu_seconds)} and {duration(spend.seconds)}"
@@ -136,6 +139,7 @@ def show_trial(run: Run, trial: Trial, output: Output) -> None:
         **edit_in_words(run.journal, trial),
         "Editor's note": trial.edit and trial.edit.note,
         "Repairs": trial.edit and trial.edit.repairs,
+        "Start-up": startup_in_words(trial.startup),
         "Spend": f"{_spend(spend.usd, spend.tokens, trial.gpu_seconds)}, {duration(trial.seconds)}",
     }
     for split in trial.scores:
@@ -182,6 +186,8 @@ def _next_command(state: RunState, status: str) -> str:
         return f"upslope stop {run} (if you want it to stop)"
     if verdict is None:
         return f"upslope resume {run} (add --finish to go straight to the verdict)"
+    if verdict.problem:
+        return f"upslope resume {run} (to try the test again)"
     if state.best.id not in verdict.gains:
         return f"upslope resume {run} --set budget.usd=MORE"
     if state.best.id == SEED:

@@ -88,6 +88,8 @@ class _Progress:
                 return f"  Note from {event.author}: {one_line(event.text)}"
             case ev.TrialStarted(without=(_, *_)):
                 return f"  Scoring {event.hypothesis.title}, as {event.trial}."
+            case ev.BlocksChosen() if state.experiment.data:
+                return f"Results may vary from run to run, so the test takes {event.count} fresh processes a side."
             case ev.FinalistsChosen() if event.test:
                 return f"Opening the test split for {', '.join([SEED, *event.trials])}."
         return None

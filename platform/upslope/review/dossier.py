@@ -12,7 +12,7 @@ from upslope_evidence.base import Section
 from upslope_evidence.events import NoteAdded, Reviewed, Verdict
 from upslope_evidence.experiment import SPLITS, Objective, Split
 from upslope_evidence.journal import Journal
-from upslope_evidence.records import SEED, Flag, Gain, Kept, Worth
+from upslope_evidence.records import SEED, Cost, Flag, Gain, Kept, Worth
 from upslope_evidence.settings import Settings
 from upslope_evidence.state import RunState
 from upslope_evidence.summary import RunStatus, Spend, summarise
@@ -38,6 +38,7 @@ class SplitScore(Section):
     score: float
     metrics: dict[str, float]
     failed_items: int
+    startup: Cost
     unmet: tuple[str, ...]
 
 
@@ -243,6 +244,7 @@ def _scores(state: RunState, trial: Trial) -> tuple[SplitScore, ...]:
             score=scored.score,
             metrics={_bounded(name): mean for name, mean in list(scored.metrics.items())[:MOST_METRICS]},
             failed_items=scored.failed_items,
+            startup=scored.startup,
             unmet=scored.unmet,
         )
         for split in state.visible_scores(trial)

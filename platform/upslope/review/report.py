@@ -26,6 +26,7 @@ MOST_TRIALS = 500
 COLUMNS = (
     *("run", "trial", "parent", "round", "status", "title", *SPLITS, "gain", "gain_low", "gain_high"),
     *("usd", "tokens", "seconds", "gpu_seconds", "flags", "reason", "decision", "reviewer", "commit", "self_reported"),
+    *(f"{split}_failed_items" for split in SPLITS),
 )
 
 
@@ -105,6 +106,7 @@ def rows_of(journal: Journal, *, with_metrics: bool = False) -> list[dict[str, A
         row |= {str(split): score for split, score in state.visible_scores(trial).items()}
         spend = spends.get(trial.id, Spend())
         row |= {"usd": spend.usd, "tokens": spend.tokens, "seconds": trial.seconds, "gpu_seconds": trial.gpu_seconds}
+        row |= {f"{split}_failed_items": trial.splits[split].failed_items for split in state.visible_scores(trial)}
         row["flags"] = " ".join(trial.flag_kinds)
         row["self_reported"] = state.experiment.is_self_reported
         if gain := gains.get(trial.id):

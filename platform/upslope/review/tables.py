@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from upslope.review.dossier import Candidate, Dossier, Point
-from upslope.review.words import count_of, dollars, duration, gain_in_words, number, unconfirmed_in_words
+from upslope.review.words import (
+    count_of,
+    dollars,
+    duration,
+    gain_in_words,
+    number,
+    startup_in_words,
+    unconfirmed_in_words,
+)
 from upslope_evidence.events import NoteAdded, Reviewed
 from upslope_evidence.experiment import SPLITS
 from upslope_evidence.state import RunState
@@ -40,26 +48,31 @@ def score_table(dossier: Dossier, candidate: Candidate) -> Table:
             f"{score.items:,}",
             number(seed[score.split].score),
             number(score.score),
-            *(f"{n:,}" for n in (changes[score.split].fixed, changes[score.split].broken, score.failed_items)),
+            *(f"{n:,}" for n in (changes[score.split].fixed, changes[score.split].broken)),
+            *(f"{each.failed_items:,}" for each in (seed[score.split], score)),
         )
         for score in candidate.scores
         if score.split in changes
     ]
-    return Table(("Split", "Items", "Seed", candidate.trial, "Fixed", "Broken", "Failed"), rows)
+    return Table(
+        ("Split", "Items", "Seed", candidate.trial, "Fixed", "Broken", "Seed failed", f"{candidate.trial} failed"), rows
+    )
 
 
 def metric_table(dossier: Dossier, candidate: Candidate) -> Table:
     """What else was measured, and what an item costs to run, on the last split that both were scored on."""
-    seed = {each.split: each.metrics for each in dossier.seed_scores}
+    seed = {each.split: each for each in dossier.seed_scores}
     after = next((each for each in reversed(candidate.scores) if each.split in seed), None)
     if after is None:
         return Table((), [])
-    before = seed[after.split]
+    before = seed[after.split].metrics
     rows = [
         (ITEM_COSTS.get(name, name), number(before[name]) if name in before else "", number(mean))
         for name, mean in after.metrics.items()
         if name != dossier.objective.metric and (name not in ITEM_COSTS or mean or before.get(name))
     ]
+    startups = [startup_in_words(each.startup) for each in (seed[after.split], after)]
+    rows += [("start-up", startups[0], startups[1])] if any(startups) else []
     return Table((f"On {after.split}", "Seed", candidate.trial), list(rows))
 
 

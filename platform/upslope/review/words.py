@@ -1,12 +1,13 @@
 """A run's results as sentences."""
 
 from upslope.review.secret_words import secrets_in_words
+from upslope.search.looks import Looks
 from upslope.search.statistics import fewest_groups
 from upslope.solving.words import judgement_in_words
 from upslope_evidence.events import Forecast, RunStarted
 from upslope_evidence.experiment import MEASURED, Split
 from upslope_evidence.journal import Journal
-from upslope_evidence.records import SEED, Gain, Kept
+from upslope_evidence.records import SEED, Cost, Gain, Kept
 from upslope_evidence.state import RunState
 from upslope_evidence.trial import Trial
 
@@ -83,7 +84,7 @@ def _reach_in_words(state: RunState, forecast: Forecast) -> str:
 
 
 def verdict_in_words(state: RunState, trial: Trial) -> str:
-    experiment, words = state.experiment, _verdict_in_words(state, trial)
+    experiment, words = state.experiment, _verdict_in_words(state, trial) + _test_failures_in_words(state, trial)
     if not (state.verdict and experiment.is_self_reported):
         return words
     if experiment.run.openevolve:
@@ -107,6 +108,8 @@ def _verdict_in_words(state: RunState, trial: Trial) -> str:
     gain = verdict.gains.get(trial.id)
     if gain is None:
         was_finalist = state.finalists and trial.id in state.finalists.trials
+        if verdict.problem and trial is state.best:
+            return f"{opening}: {trial.id} could not be run on the test split."
         why = "was not scored on all of the test split" if was_finalist else "was not a finalist"
         return f"{opening}: {trial.id} {why}."
     before, after = (each.scores[gain.split] for each in (state.seed, trial))
@@ -116,6 +119,12 @@ def _verdict_in_words(state: RunState, trial: Trial) -> str:
         else f"{number(before)} to {number(after)}"
     )
     change = f"{trial.id} takes {gain.split} {metric} from {ends}, a gain of {gain_in_words(gain)}"
+    if verdict.verdict == "in_sample" and _is_one_observation(state, gain):
+        opening = "Improved in-sample only" if gain.mean > 0 else opening
+        return (
+            f"{opening}: {change}. Every run gave the same result, so that is one observation, which a fixed seed or "
+            "split may have made lucky. To learn if it holds, let them vary with the item's seed ($UPSLOPE_SEED)."
+        )
     if gain.split != "test":
         return f"{opening}: {change}. The search chose it on that data, so add a test split to learn if it is real."
     if unmet := trial.splits["test"].unmet:
@@ -127,8 +136,45 @@ def _verdict_in_words(state: RunState, trial: Trial) -> str:
         samples = "items that the search never saw" if state.experiment.data else "fresh evaluations"
         return f"{opening}: {change}, on {state.start.splits['test'].size} {samples}.{guards}"
     if gain.low is None:
-        return f"{opening}: {change}, but that takes at least {fewest_groups(verdict.candidates)} distinct test items."
+        return f"{opening}: {change}, but {_why_no_interval(state, trial)}."
     return f"{opening}: {change}." + (" That could be luck." if gain.mean > 0 else "") + guards
+
+
+def _is_one_observation(state: RunState, gain: Gain) -> bool:
+    """An in-sample verdict has only two causes, and the other is data without a test split."""
+    return state.experiment.data is None or gain.split == "test"
+
+
+def _why_no_interval(state: RunState, trial: Trial) -> str:
+    assert state.verdict
+    needed = fewest_groups(Looks(state.verdict.candidates, state.verdict.retries).strictness)
+    if trial is not state.best and state.start.splits["test"].groups >= needed:
+        return "as a runner-up it was not tested fully enough for an interval. Test it alone with upslope try"
+    units = "distinct test items" if state.experiment.data else "evaluations (repeats)"
+    return f"that takes at least {needed} {units}"
+
+
+def _test_failures_in_words(state: RunState, trial: Trial) -> str:
+    """Every view of a verdict has this sentence, so all of them show the same counts."""
+    if trial.id == SEED or not all("test" in state.visible_scores(each) for each in (state.seed, trial)):
+        return ""
+    seed, ours = state.seed.splits["test"], trial.splits["test"]
+    words = ""
+    if seed.failed_items or ours.failed_items:
+        words += (
+            f" The seed failed on {count_of(seed.failed_items, 'test item')}, and {trial.id} on {ours.failed_items:,}."
+        )
+    if seed.excused_items:
+        spoilt = count_of(seed.excused_items, "item")
+        words += f" No gain is counted on the {spoilt} where the vendor or the sandbox stood in the seed's way."
+    return words
+
+
+def startup_in_words(cost: Cost) -> str:
+    """What starting one process costs, if it makes calls or takes a second or more."""
+    if not (cost.tokens or cost.usd or cost.seconds >= 1):
+        return ""
+    return f"{cost.tokens:,.0f} tokens, {dollars(cost.usd)} and {cost.seconds:.1f} s for each process"
 
 
 def _kept_in_words(metric: str, kept: Kept) -> str:
@@ -146,21 +192,25 @@ def openings_in_words(state: RunState) -> str:
     verdict = state.verdict
     if verdict is None or verdict.verdict in ("in_sample", "model_judged"):
         return ""
+    if state.experiment.data is None and not verdict.retries:
+        return ""
     if not verdict.opened_before:
         return "This test split had not been opened before."
     times = "once" if verdict.opened_before == 1 else f"{verdict.opened_before} times"
-    widened = f", so the interval allows for {verdict.candidates} candidates" if verdict.candidates > 1 else ""
+    allowed = [f"{verdict.candidates} candidates"] if verdict.candidates > 1 else []
+    allowed += [f"{count_of(verdict.retries, 'earlier test')} of this same change"] if verdict.retries else []
+    widened = f", so the interval allows for {' and for '.join(allowed)}" if allowed else ""
     return f"This test split had been opened {times} before{widened}."
 
 
 def failures_in_words(journal: Journal, trial: Trial, split: Split) -> str:
     """For people only: a held-out item's error may quote the item."""
     count = trial.splits[split].failed_items if split in trial.scores else 0
-    error = next((trace.error for trace in journal.traces(trial.id, split) if trace.error), None) if count else None
-    return (
-        f"{count} {split} items failed" + (f", such as with: {error.splitlines()[-1][:200]}" if error else "")
-        if count
-        else ""
+    if not count:
+        return ""
+    error = next((trace.error for trace in journal.traces(trial.id, split) if trace.error), None)
+    return f"{count_of(count, f'{split} item')} failed" + (
+        f", such as with: {error.splitlines()[-1][:200]}" if error else ""
     )
 
 

@@ -59,13 +59,15 @@ class Controller:
             limit = await self._search()
             await measure_worth(journal, self._context.site.repository, self._trials, self._purse)
             leave_lessons(journal)
-            journal.append(choose_finalists(journal, self._purse, *limit))
+            journal.append(await choose_finalists(journal, self._context.site.repository, self._purse, *limit))
         if not state.verdict:
             journal.append(await reach_verdict(journal, self._trials, self._purse))
         await draw_curve(journal, self._trials, self._purse)
         assert state.finalists and state.verdict
         if state.best.id not in state.verdict.gains:
-            return ev.RunEnded(status="budget", reason="The budget, or a finalist's workers, gave out in the verdict.")
+            if state.verdict.problem:
+                return ev.RunEnded(status=state.finalists.ending, reason=state.verdict.problem)
+            return ev.RunEnded(status="budget", reason="The budget gave out in the verdict.")
         return ev.RunEnded(status=state.finalists.ending, reason=state.finalists.reason)
 
     async def _search(self) -> Limit:

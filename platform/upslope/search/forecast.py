@@ -3,9 +3,10 @@
 import math
 from typing import Literal
 
+from upslope.search.looks import candidates_before, openings_of
 from upslope.search.purse import Purse
 from upslope.search.statistics import ALPHA, smallest_gain
-from upslope.search.verdict import tested_before, worst_change
+from upslope.search.verdict import worst_change
 from upslope_evidence.errors import InputError
 from upslope_evidence.events import Forecast
 from upslope_evidence.journal import Journal
@@ -47,7 +48,7 @@ def forecast(journal: Journal, purse: Purse) -> Forecast:
     limit = min(buys, key=buys.__getitem__)
     test, smallest = splits.get("test"), None
     if test:
-        looks = len({commit for event in tested_before(journal, test) for commit in event.commits}) + 1
+        looks = candidates_before(journal, openings_of(journal, test)) + 1
         smallest = smallest_gain(journal.scores.values(SEED, "train"), test.groups, looks)
     trials, margins = max(0, math.floor(buys[limit])), _narrowest_margins(journal, test.groups) if test else {}
     return Forecast(trials=trials, limited_by=limit, smallest_gain=smallest, narrowest_margins=margins)

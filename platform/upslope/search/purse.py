@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
+from upslope.search import noise
 from upslope_evidence.errors import BudgetError
 from upslope_evidence.experiment import SPLITS
 from upslope_evidence.journal import Journal
@@ -15,6 +16,10 @@ from upslope_workers.jobs import Allowance
 
 # Test items may cost more than the ones measured so far.
 MARGIN = 1.3
+# The share of each unit of the budget that the verdict may spend on starting processes, beyond its fewest blocks.
+STARTUP_SHARE = 0.1
+# A trial starts a process for its first items, one for the rest of train, and one for dev.
+STARTUPS_PER_TRIAL = 3
 
 
 class TooDearError(BudgetError):
@@ -69,20 +74,35 @@ class Purse:
         hopefuls = [state.frontier, *self._admitted.values(), *more, *unjudged]
         return Cost.most(self.verdict_cost([state.seed] if t is state.seed else [state.seed, t]) for t in hopefuls)
 
-    def verdict_cost(self, trials: Sequence[Trial]) -> Cost:
-        """The last call needs room for its worst case, whatever it then costs."""
+    def verdict_cost(self, trials: Sequence[Trial], passes: int = 1) -> Cost:
+        """Of testing these trials in blocks. The last call needs room for its worst case, whatever it then costs."""
         test, scores = self._state.start.splits.get("test"), self._journal.scores
         if test is None:
             return Cost()
-        each = sum((scores.cost_per_item(trial.id) for trial in trials), Cost())
+        items = sum((scores.cost_per_item(trial.id) for trial in trials), Cost()) * (test.size * passes)
+        startups = self._startup_cost(trials) * (self.blocks(trials) + (passes - 1) * (noise.RECHECKS + 2))
         headroom = Cost.most(scores.headroom[trial.id] for trial in trials)
-        return each * (MARGIN * test.size * self._state.experiment.repeats_per_item) + headroom
+        return (items + startups) * (MARGIN * self._state.experiment.repeats_per_item) + headroom
+
+    def blocks(self, trials: Sequence[Trial]) -> int:
+        """How many blocks a noisy test of these trials takes. There are fewer where a process is expensive to start."""
+        state, budget = self._state, self._state.experiment.budget
+        groups = state.start.splits["test"].groups
+        if state.experiment.data is None:
+            return groups
+        if state.blocks:
+            return state.blocks.count
+        room = Cost(usd=budget.usd, tokens=budget.tokens, seconds=budget.minutes * 60) * STARTUP_SHARE
+        each = self._startup_cost(trials) * state.experiment.repeats_per_item
+        affordable = min([noise.MOST_BLOCKS, *(getattr(room, unit) / cost for unit, cost in each if cost)])
+        return min(groups, max(noise.FEWEST_BLOCKS, int(affordable)))
 
     def trial_cost(self, ours: Cost) -> Cost:
         """Of one more trial like the frontier, if our own calls for it cost `ours`."""
         state, splits = self._state, self._state.start.splits
         items = (splits["train"].size + splits["dev"].size) * state.experiment.repeats_per_item
-        return self._journal.scores.cost_per_item(state.frontier.id) * items + ours
+        startups = self._startup_cost([state.frontier]) * STARTUPS_PER_TRIAL
+        return self._journal.scores.cost_per_item(state.frontier.id) * items + startups + ours
 
     def scoring_tokens(self, parent: Trial) -> int:
         """The tokens that scoring a child of `parent` on train and dev is expected to need."""
@@ -104,8 +124,12 @@ class Purse:
     def search_seconds(self) -> float:
         return self.left().seconds - self.set_aside().seconds
 
+    def _startup_cost(self, trials: Sequence[Trial]) -> Cost:
+        return sum((self._journal.scores.startup_cost(trial.id) for trial in trials), Cost())
+
     def _left_for(self, *trials: Trial) -> Cost:
         scores, left = self._journal.scores, self.left() - self.set_aside(*trials)
+        left -= self._startup_cost(trials) * (STARTUPS_PER_TRIAL - 1)
         for trial in trials:
             passes = [(split, repeat) for split in SPLITS[:2] for repeat in self._state.repeats(split)]
             left -= scores.cost_per_item(trial.id) * sum(len(scores.missing(trial.id, *each)) for each in passes)

@@ -15,9 +15,11 @@ MOST_EXACT_GROUPS = 14
 MOST_GROUPS = 1000
 FEWEST_FLIPS = 4000
 MOST_FLIPS = 200_000
+# After ten draws or more, 95% of further ones lie within this many standard deviations of their mean.
+PREDICTION_SPREADS = 2.4
 
 
-def interval(gains: Values, groups: Sequence[str], candidates: int = 1) -> tuple[float | None, float | None]:
+def interval(gains: Values, groups: Sequence[str], candidates: float = 1) -> tuple[float | None, float | None]:
     """A 95% interval for the mean gain, which holds jointly over `candidates` looks at the same data.
 
     Flipping the signs of some groups can only beat the observed total if those groups' own mean is at or below
@@ -47,7 +49,7 @@ def _flips(groups: int, block: int) -> Values:
     return np.random.default_rng(block + 1).integers(2, size=(FEWEST_FLIPS, groups), dtype=bool).astype(float)
 
 
-def lower_bound(gains: Values, groups: Sequence[str], worst: float, candidates: int = 1) -> float:
+def lower_bound(gains: Values, groups: Sequence[str], worst: float, candidates: float = 1) -> float:
     """For showing that little was lost, where a sign-flip test would take a few unchanged items as proof.
 
     It is Gaffke's bound: the mean under random weights, with one more group that does the `worst`. On items that
@@ -76,7 +78,7 @@ def mean_gain(gains: Values) -> float:
     return float(without_dust(np.asarray(gains.mean()), gains))
 
 
-def fewest_groups(candidates: int = 1) -> int:
+def fewest_groups(candidates: float = 1) -> int:
     """Even if every group gains, fewer than this cannot show it."""
     return math.ceil(math.log2(2 * candidates / ALPHA))
 

@@ -8,14 +8,15 @@ from itertools import islice
 import numpy as np
 
 from upslope.search.gate import passes, unmet
+from upslope.search.identical_runs import is_constant
 from upslope.search.purse import Purse, TooDearError
 from upslope.search.racing import race_of
 from upslope_evidence.errors import InputError, OutageError, StoreError, TrialError
-from upslope_evidence.events import TrialEnded
+from upslope_evidence.events import ItemsScored, TrialEnded
 from upslope_evidence.experiment import Split
 from upslope_evidence.journal import Journal
 from upslope_evidence.race import SMALLEST_BATCH, Race
-from upslope_evidence.records import SEED
+from upslope_evidence.records import SEED, Cost
 from upslope_evidence.trial import Trial
 from upslope_workers.jobs import Allowance, Dispatcher, EditJob, EvaluateJob, Job
 
@@ -23,6 +24,8 @@ from upslope_workers.jobs import Allowance, Dispatcher, EditJob, EvaluateJob, Jo
 OUTAGE_PAUSES_SECONDS = (1, 15, 60)
 KNOWN_COMMITS = 200
 CANARY_REPEAT = 1_000_000
+# Each block of the verdict has its own record of calls, or all would be given the first one's start-up calls.
+BLOCK_OFFSET = 10_000_000
 SEED_ADVICE = {
     "Read-only file system": "The repository is read-only while it runs. Compile in run.build, and write to $TMPDIR.",
     "no reply within": 'Raise timeout_seconds if it is slow. A command must print {"id": ..., "output": ...} on one '
@@ -95,8 +98,10 @@ class Trials:
         repeat: int,
         allowance: Allowance,
         race: Race | None = None,
+        block: int = 0,
     ) -> float:
         revision = trial.revision
+        is_searching = split != "test" and repeat in self._state.repeats(split)
         assert revision
         job = EvaluateJob(
             run=self._state.run,
@@ -107,8 +112,8 @@ class Trials:
             split=split,
             items=tuple(items),
             repeat=repeat,
-            offset=trial.offset if split != "test" and repeat in self._state.repeats(split) else 0,
-            reuse=self._state.experiment.reuses_calls and split != "test",
+            offset=trial.offset if is_searching else block * BLOCK_OFFSET,
+            reuse=self._state.experiment.reuses_calls and split != "test" and not self._state.finalists,
             race=race,
         )
         return await self._dispatch(job) if items else 0
@@ -145,12 +150,36 @@ class Trials:
         for repeat in self._state.repeats(split):
             missing = self._journal.scores.missing(trial.id, split, repeat)
             for items in self.batches(missing):
+                if self.copy_if_constant(trial, split):
+                    break
                 seconds += await self._evaluate_or_blame(trial, split, items, repeat, seconds, None if repeat else race)
             if self._journal.scores.missing(trial.id, split, repeat):
                 self._raise_if_all_failed(trial, split)
                 raise RaceLostError(self._standing(trial))
         self._raise_if_all_failed(trial, split)
         self._journal.append(self._journal.scores.total(trial.id, split, seconds))
+
+    def copy_if_constant(self, trial: Trial, split: Split) -> bool:
+        """If every run of a trial without data has given the same result, the rest of the split gets it too."""
+        if not is_constant(self._journal, trial.id):
+            return False
+        repeat, first = self._state.repeats(split)[0], self._journal.traces(trial.id, "train")[0]
+        if items := self._journal.scores.missing(trial.id, split, repeat):
+            traces = [first.model_copy(update={"item": item, "calls": ()}).model_dump() for item in items]
+            copies = ItemsScored(
+                trial=trial.id,
+                split=split,
+                repeat=repeat,
+                items=tuple(items),
+                metrics={name: (value,) * len(items) for name, value in first.metrics.items()},
+                failed=(),
+                traces=self._journal.store.blobs.put_json(traces),
+                paid=Cost(),
+                headroom=Cost(),
+                copied=True,
+            )
+            self._journal.append(copies)
+        return True
 
     def batches(self, items: list[int]) -> list[list[int]]:
         """Without data each sample gets a fresh process, so that none can profit from the one before."""

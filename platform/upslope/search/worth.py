@@ -62,7 +62,9 @@ def _beats_the_seed(journal: Journal) -> bool:
     state = journal.state
     if state.start.fork is None:
         return state.frontier is not state.seed
-    return gain_over(journal, state.frontier, state.seed, "dev") > 0
+    return gain_over(journal, state.frontier, state.seed, "dev") > 0 or bool(
+        contenders(journal, [state.frontier], state.seed)
+    )
 
 
 class _Study:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +13,6 @@ from upslope_evidence.events import ItemsScored
 from upslope_evidence.experiment import Split
 from upslope_evidence.journal import Journal
 from upslope_evidence.records import SEED, Trace
-from upslope_evidence.scores import Scores
 from upslope_evidence.trial import Trial
 from upslope_workers.gateway import Call
 from upslope_workers.gateway.transcript import readable
@@ -27,7 +26,7 @@ Outcome = Literal["better", "worse", "same", "failed"]
 
 
 class ItemLine(Section):
-    """Scores are those of the first repeat, and None where the item failed or was not run."""
+    """Scores are those of the first repeat or of one that failed, and None where the item failed or was not run."""
 
     place: int
     id: str
@@ -88,19 +87,25 @@ class Results:
         # Few trials are tested, and the seed is what they are measured against.
         self._parent = SEED if split == "test" and trial.parent else trial.parent
         self._items, self._labels = journal.items(split), state.experiment.data.labels if state.experiment.data else ()
-        self._sign, scores, repeat = state.experiment.objective.sign, Scores(state), state.repeats(split)[0]
-        self._values = partial(scores.of_repeat, split=split, repeat=repeat)
+        self._sign, self._metric = state.experiment.objective.sign, state.experiment.objective.metric
+        self._values = {name: np.full(len(self._items), np.nan) for name in (self._trial, self._parent)}
         self._batch_of: dict[tuple[str | None, int], str] = {}
         self._batch = cache(lambda blob: {trace["item"]: trace for trace in self._blobs.get_json(blob)})
         for name in filter(None, (self._trial, self._parent)):
             for batch in journal.store.find(ItemsScored, state.run, name):
-                if (batch.split, batch.repeat) == (split, repeat):
-                    scores.apply(batch)
-                    self._batch_of |= {(name, place): batch.traces for place in batch.items}
+                if batch.split == split and batch.repeat in state.repeats(split):
+                    self._take(batch, is_first=batch.repeat == state.repeats(split)[0])
+
+    def _take(self, batch: ItemsScored, *, is_first: bool) -> None:
+        """An item that failed in any repeat is shown as failed, as every other view counts it."""
+        values, failed = batch.metrics.get(self._metric, [None] * len(batch.items)), set(batch.failed)
+        for place, value in zip(batch.items, values, strict=True):
+            if is_first or place in failed:
+                self._batch_of[batch.trial, place] = batch.traces
+                self._values[batch.trial][place] = np.nan if value is None or place in failed else value
 
     def page(self, only: Outcome | None, number: int) -> ItemPage:
-        ours = self._values(self._trial)
-        theirs = self._values(self._parent) if self._parent else np.full(len(ours), np.nan)
+        ours, theirs = self._values[self._trial], self._values[self._parent]
         places = sorted(place for name, place in self._batch_of if name == self._trial)
         outcomes = {place: self._outcome(place, ours[place], theirs[place]) for place in places}
         chosen = [place for place in places if only in (None, outcomes[place])]

@@ -5,7 +5,7 @@ const TITLES = { improved: "Improved", no_gain_shown: "No gain shown", in_sample
 
 /** `words` is the server's sentence, which opens with its own title. */
 export function verdictBanner(kind, words, gain, ...more) {
-  const sentence = words.replace(/^(Improved|No gain shown|In-sample only|Model-judged): /, "");
+  const sentence = words.replace(/^(Improved|Improved in-sample only|No gain shown|In-sample only|Model-judged): /, "");
   return h("section.verdict", { class: kind, "aria-label": "Verdict" },
     h("div", h("h2", TITLES[kind] ?? "No verdict yet"), h("p", sentence), more),
     gain?.low != null && gain.high > gain.low && intervalPlot(gain),
