@@ -25,6 +25,10 @@ class StoreError(OutageError):
     """The database cannot be reached or written."""
 
 
+class UpstreamError(OutageError):
+    """A model or a service is failing, or keeps its callers waiting. That ends by itself, so a run waits for it."""
+
+
 class AccountError(UpslopeError):
     """A vendor refuses the account itself (a bad key, no credit). Retrying is futile until a person acts."""
 

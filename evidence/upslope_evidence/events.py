@@ -94,9 +94,13 @@ class ControllerReady(Event):
 
 
 class Waiting(Event):
-    """What the run is waiting for, such as a worker or the replies in flight when it stops, or None once it is not."""
+    """What the run is waiting for, such as a worker or the replies in flight when it stops, or None once it is not.
+
+    `lost_seconds` is the time that an outage has just taken from the run, which does not count against its budget.
+    """
 
     reason: str | None
+    lost_seconds: float = 0
 
 
 class JobRan(TrialEvent):
@@ -245,13 +249,14 @@ class SplitScored(TrialEvent):
 class TrialEnded(TrialEvent):
     """A model may be shown `reason`. Only people see `detail`, which can hold text from dev or test items.
 
-    A trial that was `cut_short` by the run's budget carries on if the run is given more.
+    A trial that was `cut_short` by the run's budget, or `by_outage`, carries on if the run is resumed with enough.
     """
 
     status: Literal["scored", "dropped", "failed"]
     reason: str | None = None
     detail: str | None = None
     cut_short: bool = False
+    by_outage: bool = False
     lost_race: bool = False
 
 

@@ -182,6 +182,7 @@ class RunState:
                 self.is_submitted = True
             case ev.Waiting():
                 self.waiting = event.reason
+                self.seconds -= event.lost_seconds
             case ev.Forecast():
                 self.forecast = event
             case ev.RoundStarted():
