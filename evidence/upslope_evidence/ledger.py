@@ -88,11 +88,12 @@ class Ledger:
         """Calls that belong to no trial are left out."""
         return _by_name(self._rows(run, "trial"))
 
-    def calls_in_flight(self, run: str) -> int:
-        """How many of the run's attempts a live process, on any host, has yet to settle."""
+    def usd_in_flight(self, run: str) -> list[float]:
+        """The reservation of each of the run's attempts that a live process, on any host, has yet to settle."""
         with self._database.read() as connection:
-            holders = connection.scalars(self._sql.holders, {"run": run}).all()
-        return sum(map(cache(self._leases.is_held), holders))
+            rows = connection.execute(self._sql.reserved, {"run": run}).all()
+        is_live = cache(self._leases.is_held)
+        return [row.nanodollars / NANODOLLARS_PER_USD for row in rows if is_live(row.gateway)]
 
     def release_all(self, holder: str) -> None:
         """Frees the holder's open reservations. The caller must know that none of them was sent."""

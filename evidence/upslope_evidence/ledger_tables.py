@@ -80,7 +80,7 @@ class Statements:
         self.reserve = reservations.insert()
         self.release = reservations.delete().where(reservations.c.id == sa.bindparam("claim"))
         self.release_all = reservations.delete().where(reservations.c.gateway == sa.bindparam("holder"))
-        self.holders = sa.select(reservations.c.gateway).where(reservations.c.run == sa.bindparam("run"))
+        self.reserved = sa.select(reservations).where(reservations.c.run == sa.bindparam("run"))
         self.record = insert(calls).on_conflict_do_nothing()
 
         charge = insert(totals)

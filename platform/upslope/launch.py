@@ -190,7 +190,8 @@ def take_up(
         return _take_up_solve(run, overrides, finish, here, vet, by)
     experiment, layers = revise(run, overrides, RESUMABLE_KEYS, "A resumed run", vet)
     has_verdict = state.gain_of(state.best) is not None
-    has_news = experiment != state.experiment or bool(state.released and not finish)
+    has_work = bool(state.released) or any(trial.end and trial.end.by_outage for trial in state.candidates)
+    has_news = experiment != state.experiment or (has_work and not finish)
     if has_verdict and state.end and state.end.status in ("finished", "budget") and not has_news:
         return Launch(run, layers)
     reopened = has_verdict and has_news

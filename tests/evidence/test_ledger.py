@@ -89,9 +89,9 @@ def test_a_call_that_another_process_has_in_flight_is_waited_for_while_that_proc
     lease = leases.acquire("sidecar")
     ledger.post("live", claims=[claim(1, replay_key="key", holder="sidecar")])
     assert ledger.post("live", claims=[claim(1, replay_key="key"), claim(1, replay_key="other")]) == [WAIT, RESERVED]
-    assert ledger.calls_in_flight("run") == 2
+    assert len(ledger.usd_in_flight("run")) == 2
     leases.release(lease)
-    assert ledger.calls_in_flight("run") == 1
+    assert len(ledger.usd_in_flight("run")) == 1
     assert ledger.post("live", claims=[claim(1, replay_key="key")]) == [RESERVED]
 
 

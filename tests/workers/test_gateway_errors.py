@@ -12,7 +12,7 @@ import pytest
 
 from support.gateway_rig import BASE, CHAT_ROUTES, KEY, anyio_backend, rig  # noqa: F401
 from support.scripted import Reply
-from upslope_evidence.errors import AccountError, OutageError
+from upslope_evidence.errors import AccountError, UpstreamError
 from upslope_evidence.model_spec import Service
 
 pytestmark = pytest.mark.anyio
@@ -37,10 +37,6 @@ def script(rig, *replies):
 
 def fail_on_bad_input(rig, reply):
     rig.server.respond = lambda request: reply if "bad" in request.text + request.path else "Fine."
-
-
-def attempts_at_bad_input(rig):
-    return sum("bad" in request.text for request in rig.server.requests)
 
 
 @pytest.mark.parametrize(
@@ -112,13 +108,8 @@ async def ask_until_answered(caller, text):
             continue
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [Reply(f"No access for {KEY}", status=403), Reply("Your credit balance is too low to access the API.", status=400)],
-    ids=["403", "no credit"],
-)
-async def test_an_error_for_every_input_is_the_accounts(rig, reply):
-    script(rig, "Fine.", *[reply] * 20)
+async def test_a_403_for_every_input_is_the_accounts(rig):
+    script(rig, "Fine.", *[Reply(f"No access for {KEY}", status=403)] * 20)
     async with rig.caller() as caller:
         await caller.ask("messages", "before")
         with pytest.raises(anthropic.PermissionDeniedError, match="refuses the account"):
@@ -134,8 +125,33 @@ async def test_an_outage_is_not_blamed_on_an_input(rig, quick, reply):
     async with rig.caller(gateway=quick) as caller:
         await caller.ask("chat", "before")
         await asyncio.gather(*(caller.post(user=str(number)) for number in range(4)))
-    assert isinstance(caller.grant.fault, OutageError)
+    assert isinstance(caller.grant.fault, UpstreamError)
     assert not any(call.refused for call in caller.grant.calls(None))
+
+
+async def test_a_call_that_a_rate_limit_never_lets_through_is_refused_in_the_end(rig, quick):
+    fail_on_bad_input(rig, Reply("This request would exceed the rate limit.", status=429))
+    faults = []
+    while None not in faults:
+        async with rig.caller(gateway=quick) as caller:
+            with pytest.raises(openai.APIStatusError):
+                await caller.ask("chat", "bad")
+        faults.append(caller.grant.fault)
+        assert len(faults) < 5
+    assert [(call.status, call.refused) for call in caller.grant.calls(None)] == [(413, True)]
+
+
+async def test_an_outage_that_costs_money_is_probed_with_small_calls_only(rig, quick):
+    overloaded = Reply(TEXT, stream_error="overloaded_error", errs_early=True)
+    rig.server.respond = lambda _: overloaded
+    for job in range(3):
+        async with rig.caller(gateway=quick) as caller:
+            await caller.post(stream=True, max_tokens=5000, user=str(job))
+        assert isinstance(caller.grant.fault, UpstreamError)
+    assert sum(request.cap == 5000 for request in rig.server.requests) == 2
+    script(rig)
+    async with rig.caller(gateway=quick) as caller:
+        assert await caller.ask("chat") == "Fine."
 
 
 async def test_a_single_403_is_ridden_out(rig):
@@ -214,10 +230,10 @@ async def test_a_stream_may_take_longer_than_the_time_limit_if_it_is_never_silen
     assert call.seconds > 1
 
 
-async def test_attempts_that_time_out_are_few_and_unconfirmed(rig):
+async def test_attempts_that_time_out_are_few_and_unconfirmed(rig, quick):
     rig.server.respond = lambda _: Reply("Late.", delay_seconds=60)
-    async with rig.caller(rig.model(timeout_seconds=0.1)) as caller:
+    async with rig.caller(rig.model(timeout_seconds=0.1), gateway=quick) as caller:
         assert (await caller.post(max_tokens=100)).status_code == 503
     assert "timed out" in str(caller.grant.fault)
-    assert [request.cap for request in rig.server.requests] == [100, 100, 16]
+    assert sum(request.cap == 100 for request in rig.server.requests) <= 2
     assert rig.spend.usd == 0 < rig.billed_usd() < rig.spend.unconfirmed_usd

@@ -66,7 +66,7 @@ async def test_an_outage_that_outlasts_the_patience_is_a_fault(rig, reply, close
     rig.server.respond = lambda _: reply
     model = rig.model() if reply else rig.model(base_url=closed_url)
     async with rig.new_gateway(patience_seconds=0.2) as gateway, rig.caller(model, gateway=gateway) as caller:
-        with pytest.raises(openai.InternalServerError, match="Try again later"):
+        with pytest.raises(openai.InternalServerError, match=r"is failing|asking its callers to wait"):
             await caller.ask("chat")
         assert isinstance(caller.grant.fault, OutageError)
     assert (len(caller.grant.calls(None)), rig.spend.usd) == (1, 0)
@@ -78,6 +78,7 @@ async def test_an_outage_that_outlasts_the_patience_is_a_fault(rig, reply, close
         ("chat", Reply(f"Incorrect key {KEY[:10]}***", status=401)),
         ("chat", Reply(f"No quota for {KEY}", status=429, error_code="insufficient_quota")),
         ("messages", Reply(status=429, error_code="enforced_spend_limit_reached")),
+        ("messages", Reply("Your credit balance is too low to access the API.", status=400)),
         ("messages", Reply(status=402, error_code="billing_error")),
     ],
 )

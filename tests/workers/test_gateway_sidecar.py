@@ -66,7 +66,7 @@ async def test_killing_a_gateways_process_group_loses_a_tenth_of_the_budget_at_m
     finally:
         os.killpg(doomed.pid, signal.SIGKILL)
         await doomed.wait()
-    assert (rig.ledger.calls_in_flight("run"), rig.spend.unconfirmed_usd <= 0.5) == (28, True)
+    assert (len(rig.ledger.usd_in_flight("run")), rig.spend.unconfirmed_usd <= 0.5) == (28, True)
 
     async with rig.caller(model, record="job", usd=5) as caller:
         again = asyncio.gather(*(caller.post(**body) for body in bodies))

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from upslope.search.controller import Controller
+from upslope.search.outages import Outages
 from upslope.search.stopping import wait_for_replies
 from upslope.solving.solver import Solver
 from upslope_evidence import database
 from upslope_evidence import events as ev
-from upslope_evidence.errors import BudgetError, InputError, LeaseLostError, StoreError, UpslopeError
+from upslope_evidence.errors import BudgetError, InputError, LeaseLostError, StoreError, UpslopeError, UpstreamError
 from upslope_evidence.experiment import Experiment
 from upslope_evidence.journal import Journal
 from upslope_evidence.model_spec import ModelSpec
@@ -84,7 +85,7 @@ async def drive(
         end: ev.RunEnded | None = ev.RunEnded(status="stopped", reason="It was stopped.")
         try:
             async with nullcontext(host) if host else open_host(journal.store, settings) as opened:
-                end = await _until_stopped(journal, opened, impatient or threading.Event()) or end
+                end = await _until_stopped(journal, opened, impatient) or end
         except BudgetError as error:
             advice = f"Continue with: upslope resume {journal.run} --set budget.{error.unit}=MORE"
             end = ev.RunEnded(status="budget", reason=f"The budget cannot even pay for scoring the seed. {advice}")
@@ -106,7 +107,7 @@ async def drive(
                     Views(journal, settings.folder_of(journal.run)).update()
 
 
-async def _until_stopped(journal: Journal, host: Host, impatient: threading.Event) -> ev.RunEnded | None:
+async def _until_stopped(journal: Journal, host: Host, impatient: threading.Event | None) -> ev.RunEnded | None:
     work = asyncio.create_task(_persevere(journal, host))
     end = None
     try:
@@ -126,18 +127,22 @@ async def _until_stopped(journal: Journal, host: Host, impatient: threading.Even
 
 
 async def _persevere(journal: Journal, host: Host) -> ev.RunEnded:
-    """The controller keeps no state of its own, so after the database has failed it is simply started again."""
+    """The controller keeps no state of its own, so after the database or a vendor has failed it is started again."""
+    outages = Outages(journal, host.gateway.patience_seconds)
     failing_since, progress = 0.0, None
     while True:
         try:
             journal.refresh()
-            return await _control(journal, host)
+            try:
+                return await _control(journal, host)
+            except UpstreamError as outage:
+                outages.wait_out(outage)
         except StoreError as error:
             if progress != journal.state.progress:
                 failing_since, progress = time.monotonic(), journal.state.progress
             if time.monotonic() - failing_since > database.PATIENCE_SECONDS:
                 raise StoreError(f"{error} Then: upslope resume {journal.run}") from error
-            await asyncio.sleep(RETRY_SECONDS)
+        await asyncio.sleep(RETRY_SECONDS)
 
 
 async def _control(journal: Journal, host: Host) -> ev.RunEnded:

@@ -43,8 +43,8 @@ class Shared:
     sidecar: Sidecar
     patience_seconds: float
     share_at_risk: float
+    health: Health
     tape: Tape | None = None
-    health: Health = field(default_factory=Health)
     nanodollars_at_risk: Counter[str] = field(default_factory=Counter)
     under_way: dict[str, asyncio.Task[None]] = field(default_factory=dict)
     refused_accounts: dict[Upstream, tuple[float, AccountError]] = field(default_factory=dict)

@@ -2,16 +2,15 @@
 
 import asyncio
 import itertools
-import random
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from upslope_evidence.errors import OutageError
+from upslope_evidence.errors import OutageError, UpstreamError
 from upslope_evidence.ledger import Recording
 from upslope_workers.gateway.account import Account, call_of
 from upslope_workers.gateway.attempt import Attempt, refused_account
-from upslope_workers.gateway.health import Control, Streak
+from upslope_workers.gateway.health import Control, Streak, backoff_seconds
 from upslope_workers.gateway.orders import Order
 from upslope_workers.gateway.sender import Sender
 from upslope_workers.gateway.streams import Watcher, events_of
@@ -101,6 +100,7 @@ class Exchange:
         patience = self._shared.patience_seconds
         deadline = None
         for number in itertools.count():
+            await self._wait_while_down()
             claim = await self._sender.reserve(self._order, self._key)
             if isinstance(claim, Recording):
                 return claim
@@ -117,8 +117,7 @@ class Exchange:
             streak = await self._diagnose(attempt, is_out_of_time=time.monotonic() >= deadline)
             if self._streaming:
                 break
-            doublings = 0 if streak.answered_controls else min(number, 5)
-            backoff = patience * min(2**doublings / 240, 1 / 8) * random.uniform(0.75, 1)
+            backoff = backoff_seconds(0 if streak.answered_controls else number, patience)
             await self._sender.wait(timeout=min(backoff, deadline - time.monotonic()))
         # The caller has part of the reply, so only the caller can start again. Its grant goes on.
         raise Refusal(503, f"{self._order.upstream.label} broke off its reply ({attempt.failure}). Try again.")
@@ -131,19 +130,36 @@ class Exchange:
         if streak.blames_input(attempt):
             self._is_input_at_fault = True
             problem = f"{order.upstream.label} answers other calls, but not this one ({attempt.failure})."
-            raise Refusal(attempt.status if attempt.status >= 400 else 502, problem)
+            # A 429 would invite the caller to try again.
+            status = 413 if attempt.status == 429 else attempt.status
+            raise Refusal(status if status >= 400 else 502, problem)
         control = None
         if streak.needs_control(attempt, self._shared.patience_seconds):
-            control = await health.control(self.run, order, self._sender.send_control)
+            control = await health.target(self.run, order).control(order, self._sender.send_control)
             streak.add_control(control or (Control.DENIED if attempt.cause is Cause.DENIED else Control.FAILED))
         if streak.blames_account:
             health.forget_failures(order)
             raise self._sender.refuse_account(order, refused_account(order, attempt.failure or ""))
-        if control is not Control.ANSWERED and (is_out_of_time or streak.is_expensive):
-            health.forget_failures(order)
-            place = f"{order.upstream.label} at {order.upstream.address}"
-            raise Refusal.of(OutageError(f"{place} is failing ({attempt.failure}). Try again later."))
+        if control is not Control.ANSWERED and is_out_of_time:
+            raise self._outage(attempt.failure)
         return streak
+
+    async def _wait_while_down(self) -> None:
+        """Holds the call back while even control calls are charged and not answered."""
+        patience = self._shared.patience_seconds
+        deadline = time.monotonic() + patience
+        target = self._shared.health.target(self.run, self._order)
+        while target.is_down:
+            if time.monotonic() >= deadline:
+                raise self._outage(target.failure)
+            self._begin_wait()
+            await self._sender.wait(timeout=backoff_seconds(0, patience))
+            if target.is_down:
+                await target.control(self._order, self._sender.send_control)
+
+    def _outage(self, failure: str | None) -> Refusal:
+        upstream = self._order.upstream
+        return Refusal.of(UpstreamError(f"{upstream.label} at {upstream.address} is failing ({failure})."))
 
     def _emit(self, events: bytes) -> None:
         self._end_wait()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from upslope_evidence.errors import AccountError, BudgetError, OutageError, TrialError, UpslopeError
+from upslope_evidence.errors import AccountError, BudgetError, OutageError, TrialError, UpslopeError, UpstreamError
 from upslope_evidence.ledger import NANODOLLARS_PER_USD, Recording, Settlement
 from upslope_evidence.ledger_rules import Amount, Claim, Ruling
 from upslope_workers.gateway.account import Account
@@ -153,7 +153,7 @@ class Sender:
 
 def _fault_of(ruling: Ruling, claim: Claim, order: Order, permit: Permit) -> UpslopeError:
     if ruling is Ruling.PAUSED:
-        return OutageError(f"{order.upstream.label} keeps asking its callers to wait. Try again later.")
+        return UpstreamError(f"{order.upstream.label} keeps asking its callers to wait.")
     usd, tokens = claim.worst.nanodollars / NANODOLLARS_PER_USD, claim.worst.tokens
     call = f"a call to {order.upstream.label} that could take ${usd:.4f} and {tokens:,} tokens"
     if ruling is Ruling.OVER_TRIAL_TOKENS:

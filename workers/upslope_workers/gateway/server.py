@@ -22,6 +22,7 @@ from upslope_workers.gateway.clerk import Clerk
 from upslope_workers.gateway.door import Door, Guest
 from upslope_workers.gateway.exchange import Exchange
 from upslope_workers.gateway.grant import Grant
+from upslope_workers.gateway.health import Health
 from upslope_workers.gateway.permit import Permit
 from upslope_workers.gateway.sidecar import Sidecar
 from upslope_workers.gateway.tape import Tape
@@ -60,7 +61,7 @@ class Gateway:
         self._tape = tape
         self._database = database
         self._cache = cache
-        self._patience_seconds = patience_seconds
+        self.patience_seconds = patience_seconds
         self._drain_seconds = drain_seconds
         self._share_at_risk = share_at_risk
         self._name = f"gateway:{uuid.uuid4().hex}"
@@ -73,12 +74,15 @@ class Gateway:
             lease = await asyncio.to_thread(leases.acquire, self._name)
             assert lease is not None
             await stack.enter_async_context(leases.keep(lease))
-            clerk = Clerk(Ledger(self._database), self._name, self._patience_seconds)
+            clerk = Clerk(Ledger(self._database), self._name, self.patience_seconds)
             stack.push_async_callback(clerk.close, FLUSH_SECONDS)
             session = await stack.enter_async_context(open_session())
-            sidecar = Sidecar(self._database.url, self._patience_seconds)
+            sidecar = Sidecar(self._database.url, self.patience_seconds)
             stack.push_async_callback(sidecar.close)
-            self._shared = Shared(session, clerk, sidecar, self._patience_seconds, self._share_at_risk, self._tape)
+            health = Health(self.patience_seconds)
+            self._shared = Shared(
+                session, clerk, sidecar, self.patience_seconds, self._share_at_risk, health, self._tape
+            )
             servers = await stack.enter_async_context(AsyncExitStack())
             self._catalogue = (TapeCatalogue if self._tape else Catalogue)(self._name, self._cache, session, servers)
             await self._listen(stack)

@@ -21,13 +21,24 @@ EXHAUSTED_CODES = (
     "enforced_spend_limit_reached",
     "linked_organization_spend_limit_reached",
 )
-MODERATION_CODES = ("content_filter", "content_policy_violation", "moderation_blocked", "invalid_prompt")
+MODERATION_CODES = (
+    "content_filter",
+    "content_policy_violation",
+    "image_content_policy_violation",
+    "misalignment_policy_violation",
+    "bio_policy",
+    "moderation_blocked",
+    "invalid_prompt",
+)
 # An error inside a reply has no status of its own. These are the statuses that its codes have elsewhere.
 STATUS_OF_CODE = {
     "invalid_request_error": 400,
     "context_length_exceeded": 400,
     "exceed_context_size_error": 400,
+    "data_residency_mismatch": 400,
+    "authentication_error": 403,
     "permission_error": 403,
+    "not_found_error": 404,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "overloaded_error": 529,
@@ -60,7 +71,7 @@ def cause_of(status: int, error: Json, *, is_model: bool, asks_to_wait: bool = F
         return cause
     if status == 402:  # OpenRouter sends this with Retry-After when too much is in flight.
         return Cause.BUSY if asks_to_wait else Cause.EXHAUSTED
-    if is_model and (status == 403 or message_of(error).startswith(EXHAUSTED_MESSAGES)):
+    if is_model and status == 403:
         return Cause.DENIED
     if status == 429:
         return Cause.TOO_LARGE if is_model and _is_over_rate_limit(error) else Cause.BUSY
@@ -74,6 +85,8 @@ def status_of(error: Json) -> int:
             return code
         if isinstance(code, str) and code in STATUS_OF_CODE:
             return STATUS_OF_CODE[code]
+        if isinstance(code, str) and "image" in code:  # OpenAI has a dozen codes for an image that it cannot read.
+            return 400
     return 500
 
 
@@ -103,7 +116,7 @@ def _codes(error: Json) -> tuple[object, ...]:
 
 def _cause_by_code(error: Json) -> Cause | None:
     codes = _codes(error)
-    if any(code in EXHAUSTED_CODES for code in codes):
+    if any(code in EXHAUSTED_CODES for code in codes) or message_of(error).startswith(EXHAUSTED_MESSAGES):
         return Cause.EXHAUSTED
     is_flagged = "flagged_input" in as_object(error.get("metadata"))
     if is_flagged or any(code in MODERATION_CODES for code in codes):
