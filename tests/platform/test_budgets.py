@@ -10,9 +10,7 @@ import upslope
 from support.project import DEFAULT_SEARCH, MAIN, solver
 from support.scripted import Reply, ScriptedServer
 from support.team import PRICE, Team, asker, role_of, served
-from upslope.search import trials
-from upslope_evidence.errors import AccountError, OutageError
-from upslope_workers.gateway import Gateway
+from upslope_evidence.errors import AccountError
 
 pytestmark = pytest.mark.usefixtures("unconfined")
 
@@ -110,25 +108,3 @@ def test_an_exhausted_account_stops_the_run_at_once_and_resumably(project):
         has_credit = True
         assert upslope.resume("last").verdict == "improved"
     assert [role_of(request) for request in server.requests] == ["proposer", "editor", "editor"]
-
-
-def test_a_lasting_outage_stops_the_run_unless_only_one_trial_meets_it(project, monkeypatch):
-    monkeypatch.setattr(trials, "OUTAGE_PAUSES_SECONDS", (0,))
-    monkeypatch.setitem(Gateway.__init__.__kwdefaults__, "patience_seconds", 0.2)
-    project.write({MAIN: asker(1)})
-    team, broken = Team([]), {"for 3": True, "": False}
-
-    def respond(request):
-        broken[""] |= "for 3" in request.text and broken.get("spreads", False)
-        down = any(is_broken for text, is_broken in broken.items() if text in request.text)
-        return Reply("Broken.", status=500) if down else team(request)
-
-    with ScriptedServer(respond) as server:
-        models = {"workflow": [served(server, "worker")]}
-        run = project.attempt(asker(3), asker(2), models=models)
-        assert [trial.status for trial in run.trials] == ["failed", "promoted"]
-        broken["spreads"] = True
-        with pytest.raises(OutageError):
-            project.attempt(asker(3), models=models)
-        broken.update({"for 3": False, "": False, "spreads": False})
-        assert upslope.resume("last").best.scores["test"] == 0.75

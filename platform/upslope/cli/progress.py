@@ -43,11 +43,13 @@ class _Progress:
         self._stack = stack
         self._spinner = Spinner("dots")
         self._spend = Spend()
+        self._is_live = False
 
     def hear(self, record: Record) -> None:
         event = record.event
         # A model's download draws its own progress bar, so the live status waits for the end of set-up.
-        if isinstance(event, ev.ControllerReady) and self._output.console.is_terminal:
+        if isinstance(event, ev.ControllerReady) and self._output.console.is_terminal and not self._is_live:
+            self._is_live = True
             self._stack.enter_context(Live(console=self._output.console, get_renderable=self._draw, transient=True))
         if line := self._line(event):
             self._output.say(line, COLOURS.get(event.status, "") if isinstance(event, ev.TrialEnded) else "")

@@ -28,6 +28,8 @@ class Limits:
         latest = state.latest(len(state.start.patches) or dispatch)
         cut_short = [trial.was_cut_short for trial in latest]
         if any(cut_short) and (all(cut_short) or state.start.patches):
+            if all(trial.end and trial.end.by_outage for trial in latest if trial.was_cut_short):
+                return "finished", f"An outage cut trials short. To try them again: upslope resume {state.run}"
             return "budget", "What was left of the budget could not see every trial through."
         if not state.start.patches and all_pass(self._journal, "train"):
             if all_pass(self._journal, "dev"):

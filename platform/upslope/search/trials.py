@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -39,6 +40,10 @@ SEED_ADVICE = {
 
 class RaceLostError(Exception):
     pass
+
+
+class SetAsideError(TrialError):
+    """Something that the trial calls is down, while the seed can be scored. A resume takes the trial up again."""
 
 
 class Trials:
@@ -82,6 +87,8 @@ class Trials:
             )
         except RaceLostError as error:
             end = TrialEnded(trial=trial.id, status="dropped", reason=str(error), lost_race=True)
+        except SetAsideError as error:
+            end = TrialEnded(trial=trial.id, status="dropped", reason=str(error), cut_short=True, by_outage=True)
         except TooDearError as error:
             end = TrialEnded(trial=trial.id, status="dropped", reason=str(error), cut_short=True)
         except TrialError as error:
@@ -152,7 +159,9 @@ class Trials:
             for items in self.batches(missing):
                 if self.copy_if_constant(trial, split):
                     break
-                seconds += await self._evaluate_or_blame(trial, split, items, repeat, seconds, None if repeat else race)
+                seconds += await self._evaluate_or_set_aside(
+                    trial, split, items, repeat, seconds, None if repeat else race
+                )
             if self._journal.scores.missing(trial.id, split, repeat):
                 self._raise_if_all_failed(trial, split)
                 raise RaceLostError(self._standing(trial))
@@ -215,9 +224,9 @@ class Trials:
             return 0
         order, missing = race.order if race else range(SMALLEST_BATCH), set(scores.missing(trial.id, "train", 0))
         first = [item for item in order[: SMALLEST_BATCH if experiment.data else 1] if item in missing]
-        return await self._evaluate_or_blame(trial, "train", first, 0, 0)
+        return await self._evaluate_or_set_aside(trial, "train", first, 0, 0)
 
-    async def _evaluate_or_blame(
+    async def _evaluate_or_set_aside(
         self,
         trial: Trial,
         split: Split,
@@ -226,19 +235,22 @@ class Trials:
         seconds_so_far: float,
         race: Race | None = None,
     ) -> float:
-        """An outage that only this trial meets is its own doing, and must not stop the run."""
+        """An outage that only this trial meets neither fails it nor holds up the run."""
+        evaluate = partial(self.evaluate, trial, split, items, repeat, race=race)
         try:
-            return await self.evaluate(trial, split, items, repeat, self._purse.for_search(trial, seconds_so_far), race)
+            return await evaluate(self._purse.for_search(trial, seconds_so_far))
         except OutageError as outage:
-            if (
-                isinstance(outage, StoreError)
-                or trial.id == SEED
-                or not self._journal.scores.cost_per_item(SEED).tokens
-            ):
+            makes_calls = self._journal.scores.cost_per_item(SEED).tokens or self._state.experiment.services
+            if isinstance(outage, StoreError) or trial.id == SEED or not makes_calls:
                 raise
-            fresh = CANARY_REPEAT + self._state.number
-            await self.evaluate(self._state.seed, "train", [0], fresh, self._purse.for_search())
-            raise TrialError("its calls kept failing, while the seed's succeed") from outage
+        fresh = CANARY_REPEAT + self._state.number
+        await self.evaluate(self._state.seed, "train", [0], fresh, self._purse.for_search())
+        try:  # The outage may have ended just before the seed was tried.
+            return await evaluate(self._purse.for_search(trial, seconds_so_far))
+        except StoreError:
+            raise
+        except OutageError as outage:
+            raise SetAsideError(f"it met an outage that the seed does not: {outage}") from None
 
     async def _dispatch(self, job: Job) -> float:
         for pause_seconds in OUTAGE_PAUSES_SECONDS:

@@ -99,7 +99,8 @@ def _cause(state: RunState, trial: Trial) -> Cause | None:
     if end.status == "failed":
         return "edit" if edit is None or edit.problem else "scoring"
     is_repeat = state.first_with_commit.get(trial.commit or "", trial.id) != trial.id
-    return "race" if end.lost_race else "budget" if end.cut_short else "repeat" if is_repeat else "other"
+    is_unpaid = end.cut_short and not end.by_outage
+    return "race" if end.lost_race else "budget" if is_unpaid else "repeat" if is_repeat else "other"
 
 
 def _at_work(state: RunState) -> Iterator[Trial]:

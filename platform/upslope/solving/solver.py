@@ -51,7 +51,9 @@ class _Trials(Trials):
 
     async def score(self, trial: Trial, split: Split, seconds: float = 0, race: Race | None = None) -> None:
         if split == "train":
-            await self._evaluate_or_blame(trial, split, self._journal.scores.missing(trial.id, split, 0), 0, seconds)
+            await self._evaluate_or_set_aside(
+                trial, split, self._journal.scores.missing(trial.id, split, 0), 0, seconds
+            )
             if (trace := trace_of(self._journal, trial)) and trace.error is not None:
                 raise TrialError(f"it failed on the task: {trace.error}")
 
