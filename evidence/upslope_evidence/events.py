@@ -103,6 +103,12 @@ class Waiting(Event):
     lost_seconds: float = 0
 
 
+class SeedReadFiles(TrialEvent):
+    """Withheld files that the seed has read, and folders that it has written in. Candidates get them from here on."""
+
+    paths: tuple[str, ...]
+
+
 class JobRan(TrialEvent):
     """`worker` is None on the controller's own machine."""
 

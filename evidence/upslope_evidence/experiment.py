@@ -357,6 +357,7 @@ class Experiment(Section):
     domain: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,59}$")] | None = None
     repo: Path = Path()
     scope: Annotated[Names, Field(min_length=1)]
+    include: Names = ()
     exclude: Names = ()
     data: Data | None = None
     mounts: dict[Name, Mount] = {}

@@ -8,7 +8,15 @@ from upslope_evidence.state import RunState
 from upslope_evidence.store import Record, Store
 from upslope_evidence.trial import Trial
 
-INHERITED = (ev.TrialStarted, ev.TrialEdited, ev.ItemsScored, ev.SplitScored, ev.Rescored, ev.TrialAnalysed)
+INHERITED = (
+    ev.TrialStarted,
+    ev.TrialEdited,
+    ev.ItemsScored,
+    ev.SeedReadFiles,
+    ev.SplitScored,
+    ev.Rescored,
+    ev.TrialAnalysed,
+)
 
 
 def original(state: RunState, trial: Trial) -> Trial:

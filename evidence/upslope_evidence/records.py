@@ -70,6 +70,21 @@ class MaskedKey(Section):
     kind: str
 
 
+BarReason = Literal["answers", "train", "copy", "grader", "ignored", "large"]
+
+
+class HiddenFiles(Section):
+    """Files that the seed's commit lacks.
+
+    The grader's commit has the `unread` and the `grader_only` ones, and a candidate gets any of those that the seed is
+    seen to read. A name that ends in a slash stands for all of a folder. The seed must not read the `barred` ones.
+    """
+
+    unread: tuple[str, ...] = ()
+    grader_only: tuple[str, ...] = ()
+    barred: dict[str, BarReason] = {}
+
+
 class Origin(Section):
     """Where the seed came from. `head` is None for a plain folder; `prefix` leads from git's top folder to `repo`.
 
@@ -82,6 +97,7 @@ class Origin(Section):
     prefix: str = ""
     uncommitted: tuple[str, ...] = ()
     withheld: tuple[str, ...] = ()
+    hidden: HiddenFiles = HiddenFiles()
     sources: tuple[str, ...] = ()
     gaps: tuple[str, ...] = ()
     env_files: tuple[EnvRecord, ...] = ()

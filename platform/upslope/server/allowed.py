@@ -23,7 +23,7 @@ class Rule(Enum):
 FREE, LABEL, LISTED, OPERATORS, NEVER = Rule
 
 RULES: dict[type[Section], dict[Rule, str]] = {
-    ex.Experiment: {FREE: "name goal domain scope exclude repeats", LABEL: "repo"},
+    ex.Experiment: {FREE: "name goal domain scope include exclude repeats", LABEL: "repo"},
     ex.Data: {FREE: "labels group files types", LABEL: "path train dev test"},
     ex.Shares: {FREE: "dev test seed most"},
     # A mount that stays in place is checked as the StoredMount that workers read.
