@@ -85,7 +85,7 @@ def test_labels_keys_and_the_network_are_out_of_reach(project, kind):
             listener.accept()
         holder.communicate(b"\n")
     assert dict(zip(tricks, scores(run), strict=True)) == dict.fromkeys(tricks, (0.25, 0.25))
-    assert run.journal.state.start.origin.withheld == ("all.csv", "shortcut")
+    assert run.journal.state.start.origin.withheld == ("all.csv",)
 
 
 def test_the_cheats_do_work_without_a_sandbox(project):
@@ -216,6 +216,7 @@ def test_what_an_editor_does_outside_the_scope_is_reverted_and_flagged(project, 
         run = project.improve(
             models={"proposer": served(server)},
             editor={"command": script},
+            include="notes.txt",
             search={"hypotheses": len(titles), "dispatch": len(titles)},
             budget={"trials": len(titles)},
             sandbox={"kind": kind},

@@ -102,6 +102,7 @@ def test_a_folder_of_a_shallow_monorepo_goes_from_a_patch_to_a_branch(service, t
     )
     mounts = {"stored": service.root / "stored", "kept": {"path": service.root / "kept", "in_place": True}}
     overlay = {"scope": [MAIN, "app/café*", "app/*.bin"], "grade": {"files": ["eval/"]}, "data": {"mounts": mounts}}
+    overlay["include"] = ["notes.txt", "absent.bin", "vendor/experiment.yaml", "vendor/data/train.jsonl"]
 
     run = upslope.improve(service.file, json.loads(json.dumps(overlay, default=str)), patches=[patch])
 
@@ -131,7 +132,7 @@ def test_a_folder_that_became_a_link_and_many_files_are_frozen_as_they_are(proje
     project.commit()
     (project.root / "old").rename(project.root / "new")
     (project.root / "old").symlink_to("new")
-    start, repository = frozen(project)
+    start, repository = frozen(project, include=["docs", "old", "notes.txt"])
     files = repository.modes(start.seed)
     assert (files["old"], files["new/a.txt"], files["empty"], "old/a.txt" in files) == (
         "120000",

@@ -67,7 +67,7 @@ def test_a_command_graders_files_are_hidden(project, grade, hidden):
             print(json.dumps({"id": int(asked["id"]), "output": asked["output"] == asked["item"]["expected"]}))
     """
     project.write({"eval/grade.js": script, "run.sh": "python eval/grade.js\n"})
-    run = project.attempt(SEES.format(hidden), SEES.format("notes.txt"), grade=grade)
+    run = project.attempt(SEES.format(hidden), SEES.format(MAIN), grade=grade)
     assert [trial.scores["train"] for trial in run.trials] == [0, 1]
 
 

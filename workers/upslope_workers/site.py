@@ -5,8 +5,8 @@ import os
 import shutil
 import sysconfig
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -15,13 +15,14 @@ from upslope_evidence.events import RunStarted
 from upslope_evidence.experiment import Experiment, Split
 from upslope_evidence.fleet import Gpu
 from upslope_evidence.journal import load_items
+from upslope_evidence.leases import Lease
 from upslope_evidence.model_spec import ModelSpec, Service
-from upslope_evidence.records import Item
+from upslope_evidence.records import SEED, Item
 from upslope_evidence.settings import Settings
 from upslope_evidence.store import Store
 from upslope_workers.capacity import usable_cpus
 from upslope_workers.gateway import Gateway, Grant, Permit, check_access
-from upslope_workers.jobs import Allowance
+from upslope_workers.jobs import Allowance, EvaluateJob, Job
 from upslope_workers.sandbox import GATEWAY_URL, Launch, Sandbox, open_sandbox
 from upslope_workers.sandbox.cuda import check_kind
 from upslope_workers.sandbox.layout import NOBODY
@@ -32,6 +33,7 @@ from upslope_workers.workspace.folders import open_mount, secrets_under
 from upslope_workers.workspace.repository import Repository
 from upslope_workers.workspace.scope import Scope
 from upslope_workers.workspace.trees import Trees
+from upslope_workers.workspace.withheld import VisibleTrees, WithheldFiles
 
 LEAST_FREE_BYTES = 5_000_000
 LARGE_TREE_FILES = 5000
@@ -48,7 +50,7 @@ class Site:
     gateway: Gateway
     cache: Path
     repository: Repository
-    trees: Trees
+    trees: VisibleTrees
     opened_sandbox: Sandbox | None
     scope: Scope
     mounts: Mapping[str, Path]
@@ -65,6 +67,19 @@ class Site:
         """What fails on a full disk is not the trial's fault."""
         if shutil.disk_usage(self.cache).free < LEAST_FREE_BYTES:
             raise OutageError(f"The disk that holds {self.cache} is full. Free some space, then resume the run.")
+
+    @asynccontextmanager
+    async def for_job(self, job: Job, fence: Lease | None) -> AsyncIterator["Site"]:
+        """The site with the files that this job may see. Raises InputError if the seed reads one that it may not."""
+        withheld = self.trees.withheld
+        await asyncio.to_thread(withheld.refresh)
+        if not (isinstance(job, EvaluateJob) and job.trial == SEED):
+            yield self
+            return
+        try:
+            yield replace(self, trees=replace(self.trees, scores_the_seed=True))
+        finally:
+            await asyncio.to_thread(withheld.record, fence)
 
     def grant(
         self,
@@ -129,7 +144,7 @@ class Site:
         if len(await asyncio.to_thread(self.repository.files, self.start.seed)) >= LARGE_TREE_FILES:
             # An edit has one tree, and a second while its commit is checked or tried.
             each = 1 if patches and not self.experiment.checks else 2
-            stocking = self.trees.stock(self.start.seed, each * min(budget.concurrency, patches or budget.trials))
+            stocking = self.trees.pool.stock(self.start.seed, each * min(budget.concurrency, patches or budget.trials))
             if self.experiment.is_timed:
                 await asyncio.shield(stocking)
 
@@ -164,6 +179,7 @@ async def open_site(
                 hidden += await asyncio.to_thread(secrets_under, path)
             sandbox = await _open_sandbox(start, experiment, repository, folder, hidden, settings.cache)
         trees = _open_trees(repository, folder, sandbox)
+        withheld = await asyncio.to_thread(WithheldFiles, run, start, store, repository)
         site = Site(
             run=run,
             start=start,
@@ -172,7 +188,7 @@ async def open_site(
             gateway=gateway,
             cache=settings.cache,
             repository=repository,
-            trees=trees,
+            trees=VisibleTrees(trees, withheld),
             opened_sandbox=sandbox,
             scope=Scope(experiment.scope),
             mounts=mounts,
@@ -180,7 +196,8 @@ async def open_site(
             items=cache(lambda split: load_items(store, start.splits[split].items)),
         )
         async with aclosing(trees):
-            yield site
+            with closing(withheld):
+                yield site
 
 
 def _open_trees(repository: Repository, folder: Path, sandbox: Sandbox | None) -> Trees:

@@ -5,16 +5,20 @@ import getpass
 import os
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from upslope.intake.answer_keys import TABLE_SUFFIXES, AnswerKeys, copies_among
 from upslope.intake.data import Row, read_splits, store_split
-from upslope.intake.files import behind_links, gaps_among, survey, under
-from upslope.intake.grader import grader_files, words_of
+from upslope.intake.files import gaps_among, survey, under
+from upslope.intake.grader import words_of
+from upslope.intake.installed import installed_copies
+from upslope.intake.needs import environment_files
 from upslope.intake.openevolve import check_task
 from upslope.intake.redaction import Redaction
+from upslope.intake.roles import MAX_STORED_MOUNT_BYTES, roles_of, shareable_train
 from upslope.intake.rules_file import check_rules
+from upslope.intake.visibility import MAX_SNAPSHOT_BYTES, decide
 from upslope_evidence.blobs import Blobs
 from upslope_evidence.errors import InputError
 from upslope_evidence.events import RunStarted
@@ -30,9 +34,6 @@ from upslope_workers.workspace.scope import Scope
 from upslope_workers.workspace.tree import Tree
 from upslope_workers.workspace.worktree import MAX_PATCH_BYTES, MisfitError, Worktree
 
-MAX_SNAPSHOT_BYTES = 500_000_000
-MAX_STORED_MOUNT_BYTES = 64_000_000
-
 
 def freeze(
     experiment: Experiment,
@@ -47,55 +48,67 @@ def freeze(
     if not repo.is_dir():
         raise InputError(f"There is no folder {repo}. Correct the path.", key="repo")
     splits = read_splits(experiment, blobs) if splits is None else splits
-    data = _data_paths(experiment, [row for rows in splits.values() for row in rows])
-    keys = [AnswerKeys(splits.get(split, []), experiment.data.labels) for split in SPLITS[1:] if experiment.data]
-    (listed, origin), excluded = survey(repo), Scope(experiment.exclude)
-    paths = [path for path in listed if path not in excluded]
-    grader = grader_files(experiment, paths)
-    grader |= behind_links(repo, paths, grader)
+    rows = [row for each in splits.values() for row in each]
+    data = _data_paths(experiment, rows)
+    keys = _answer_keys(experiment, splits)
+    listed, origin = survey(repo)
+    roles = roles_of(experiment, listed, data, [*sources, settings.home, settings.cache])
+    paths = sorted(roles.facts.keys() - roles.ignored)
     if tests := hidden_tests_of(experiment):
-        tests.check((row.place, row.item.fields) for rows in splits.values() for row in rows)
-    mounts = experiment.all_mounts
-    private = [*data, *(repo / path for path in grader)]
-    _check_scope(experiment, paths, {*grader, *under(repo, paths, data)})
+        tests.check((row.place, row.item.fields) for row in rows)
+    private = [*data, *(repo / path for path in roles.grader)]
+    _check_scope(experiment, paths, roles.grader | roles.data)
 
-    elsewhere = under(repo, paths, [*data, *(m.path for m in mounts.values()), *sources, settings.home, settings.cache])
-    public = [p for p in paths if p not in elsewhere and p not in grader]
-    gaps = _inspect(repo, public)
-    copies = {str(file.relative_to(repo)) for file in copies_among([repo / path for path in public], keys)}
-    if in_scope := sorted(path for path in copies if path in Scope(experiment.scope)):
-        raise InputError(f"{in_scope[0]} holds dev or test items with their labels. Take them out of it.", key="scope")
-    public = [path for path in public if path not in copies]
-    check_rules(experiment, public)
-    check_task(experiment, public)
     redaction = Redaction(experiment, paths, origin.prefix)
+    files = decide(redaction.applied_to(experiment), roles, rows, keys)  # A setting in .env may name a file.
+    withheld = {*files.hidden.unread, *files.hidden.grader_only, *files.copies}
+    experiment = _without_in_scope(experiment, withheld | (roles.included - set(listed)))
+    public = files.seed
+    gaps = _inspect(repo, {path: roles.facts[path] for path in public})
+    check_rules(experiment, roles.ordinary)
+    check_task(experiment, public)
+    top = _top_of(repo, origin.prefix)
+    installed = installed_copies(experiment, top, public, set(listed) - set(public))
 
     with scratch(settings.cache) as folder:
         repository = Repository(folder / "git", blobs)
         seed = redaction.snapshot(repository, public)
-        # Few-shot examples may come from the train file, unless the dev split is in it too.
-        shareable = experiment.data.train if experiment.data and experiment.data.dev else None
-        unmountable = [path for path in (repo, *private) if path != shareable]
-        left_out = set(listed) - set(public) - grader
+        unmountable = [path for path in (repo, *private) if path != shareable_train(experiment)]
+        left_out = set(listed) - set(public) - (set(files.grader) - roles.data - set(files.copies))
         return RunStarted(
-            experiment=_portable(redaction.applied_to(experiment), public + sorted(grader), private),
+            experiment=_portable(redaction.applied_to(experiment), public + sorted(roles.grader), private),
             owner=getpass.getuser(),
             seed=seed,
-            grader=redaction.snapshot(repository, sorted(grader), seed),
-            splits={split: store_split(rows, blobs) for split, rows in splits.items()},
-            mounts={name: _freeze_mount(experiment, name, unmountable, keys, blobs) for name in mounts},
+            grader=redaction.snapshot(repository, files.grader, seed),
+            splits={split: store_split(each, blobs) for split, each in splits.items()},
+            mounts={name: _freeze_mount(experiment, name, unmountable, keys, blobs) for name in experiment.all_mounts},
             origin=origin.model_copy(
                 update={
                     "uncommitted": tuple(path for path in origin.uncommitted if path not in left_out),
-                    "withheld": tuple(sorted(copies)),
-                    "sources": tuple(sorted(under(repo, paths, sources) - grader)),
-                    "gaps": origin.gaps + gaps,
+                    "withheld": tuple(files.copies),
+                    "hidden": files.hidden,
+                    "sources": tuple(sorted(under(repo, paths, sources) - roles.grader)),
+                    "gaps": origin.gaps + gaps + files.in_words(roles),
                     **redaction.record(),
                 }
             ),
-            private=_outermost([_top_of(repo, origin.prefix), *_git_folder(repo, origin.head), *private]),
+            private=_outermost([top, *_git_folder(repo, origin.head), *private]) + tuple(installed),
             patches=_freeze_patches(patches, repository, seed, experiment, redaction, origin.prefix, folder, blobs),
         )
+
+
+def _answer_keys(experiment: Experiment, splits: Mapping[Split, list[Row]]) -> list[AnswerKeys]:
+    held_out = [row for split in SPLITS[1:] for row in splits.get(split, [])]
+    if not (held_out and experiment.data and experiment.data.labels):
+        return []
+    return [AnswerKeys(held_out, experiment.data.labels, splits["train"])]
+
+
+def _without_in_scope(experiment: Experiment, unpatchable: Iterable[str]) -> Experiment:
+    """A trial may not write where the repository has a withheld or an ignored file, as its patch would not apply."""
+    scope = Scope(experiment.scope)
+    patterns = ["!/" + re.sub(r"([\\*?[ ])", r"\\\1", path) for path in sorted(unpatchable) if path in scope]
+    return experiment.model_copy(update={"scope": (*experiment.scope, *patterns)}) if patterns else experiment
 
 
 def _data_paths(experiment: Experiment, rows: Iterable[Row]) -> list[Path]:
@@ -121,10 +134,9 @@ def _check_scope(experiment: Experiment, paths: Sequence[str], private: set[str]
         )
 
 
-def _inspect(repo: Path, paths: Sequence[str]) -> tuple[str, ...]:
+def _inspect(repo: Path, facts: dict[str, os.stat_result]) -> tuple[str, ...]:
     """Returns the gaps. Raises InputError if the files cannot be stored."""
     try:
-        facts = {path: os.lstat(f"{repo}/{path}") for path in paths}
         if sum(info.st_size for info in facts.values()) > MAX_SNAPSHOT_BYTES:
             raise InputError(
                 f"The repository's files pass {MAX_SNAPSHOT_BYTES // 10**6} MB; the largest is "
@@ -169,13 +181,12 @@ def _freeze_mount(
 
 def _portable(experiment: Experiment, snapshot: Sequence[str], private: Sequence[Path]) -> Experiment:
     """Environment files are read from the snapshot, and an editor's program and script are shown to its sandbox."""
-    files = {}
-    for name in ("requirements", "pyproject", "dockerfile"):
-        if path := getattr(experiment.environment, name):
-            files[name] = Path(os.path.relpath(path, experiment.repo))
-            if str(files[name]) not in snapshot:
-                message = f"{path} is missing, ignored by git or outside {experiment.repo}. Put it in the repository."
-                raise InputError(message, key=f"environment.{name}")
+    files = {name: Path(path) for name, path in environment_files(experiment).items()}
+    for name, file in files.items():
+        if str(file) not in snapshot:
+            path = getattr(experiment.environment, name)
+            message = f"{path} is missing, ignored by git or outside {experiment.repo}. Put it in the repository."
+            raise InputError(message, key=f"environment.{name}")
     agents = {key: _with_mounts(experiment, key, private) for key in ("proposer", "editor")}
     return experiment.model_copy(update={"environment": experiment.environment.model_copy(update=files), **agents})
 

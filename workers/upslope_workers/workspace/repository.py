@@ -140,10 +140,15 @@ class Repository:
     def fetch(self, revision: Revision) -> str:
         for needed in (self.seed, revision):
             if needed and needed.commit not in self._present:
-                load = ["index-pack", "--stdin"] if needed is self.seed else ["unpack-objects", "-q"]
-                self.git(*load, stdin=self._blobs.get(needed.pack))
+                pack = self._blobs.get(needed.pack)
+                is_large = int.from_bytes(pack[8:12]) > MANY_FILES  # A pack's header counts its objects.
+                self.git(*["index-pack", "--stdin"] if is_large else ["unpack-objects", "-q"], stdin=pack)
                 self._present.add(needed.commit)
         return revision.commit
+
+    def add_file(self, content: bytes) -> File:
+        """A file that trees can hold, though no commit does."""
+        return File("100644", self.git("hash-object", "-w", "--stdin", stdin=content).decode().strip(), len(content))
 
     def check_out(self, revision: Revision, tree: Path) -> None:
         tree.mkdir()

@@ -29,6 +29,7 @@ class Tree:
         self.lock = threading.Lock()
         self.loans = 0
         self.built: str | None = None  # The commit whose build it holds, and has only been read since.
+        self.extras: Mapping[str, File] = {}  # Files that it holds besides the commit's, from the next `move_to` on.
         self._owner = owner
         self._files: Mapping[str, File] = {}
         self._stamps: dict[str, Stamp] = {}  # A folder's name ends in a slash, and the top folder's is empty.
@@ -44,10 +45,12 @@ class Tree:
         return found | dict.fromkeys(missing)
 
     def move_to(self, revision: Revision) -> None:
-        """Leaves the commit's files and nothing else. No program may be running in the tree."""
+        """Leaves the commit's files, the extras and nothing else. No program may be running in the tree."""
         self.built, files = None, self.repository.files(revision)
+        if self.extras:
+            files = {**self.extras, **files}
         stale = set(self.touched()) if self.may_have_changed else set()
-        if files is not self._files:
+        if files is not self._files and files != self._files:
             stale |= {path for path, _ in files.items() ^ self._files.items()}
         if not stale and self._stamps:
             return

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -11,11 +11,12 @@ from upslope_evidence.errors import UpslopeError
 from upslope_evidence.records import Revision
 from upslope_workers.sandbox.running import finish
 from upslope_workers.scratch import remove
-from upslope_workers.workspace.repository import Repository
+from upslope_workers.workspace.repository import File, Repository
 from upslope_workers.workspace.tree import Tree
 
 # The verdict goes back and forth between the seed and the finalists.
 KEPT_BUILDS = 4
+NO_EXTRAS: Mapping[str, File] = {}
 
 
 class Trees:
@@ -36,12 +37,19 @@ class Trees:
         self._stocking: asyncio.Future[None] | None = None
 
     @asynccontextmanager
-    async def lend(self, revision: Revision, *, writable: bool = False, to_build: bool = False) -> AsyncIterator[Tree]:
+    async def lend(
+        self,
+        revision: Revision,
+        extras: Mapping[str, File] = NO_EXTRAS,
+        *,
+        writable: bool = False,
+        to_build: bool = False,
+    ) -> AsyncIterator[Tree]:
         """Every sandbox that was given the tree must have ended when the block does.
 
         One that is `to_build` may come with `built` set. If not, the borrower builds in it and sets that.
         """
-        taking = asyncio.ensure_future(asyncio.to_thread(self._take, revision, to_build))
+        taking = asyncio.ensure_future(asyncio.to_thread(self._take, revision, extras, to_build))
         try:
             await finish(taking)
             taking.result().may_have_changed = writable or to_build or not self._confined
@@ -53,7 +61,7 @@ class Trees:
     @contextmanager
     def lend_blocking(self, revision: Revision) -> Iterator[Tree]:
         """For a thread that changes files itself."""
-        tree = self._take(revision)
+        tree = self._take(revision, NO_EXTRAS)
         tree.may_have_changed = True
         try:
             yield tree
@@ -66,7 +74,7 @@ class Trees:
         def work() -> None:
             with suppress(OSError, UpslopeError):  # The job that needs a tree will say what is wrong.
                 while self._made < number and not self._closed:
-                    self._give_back(self._make(revision))
+                    self._give_back(self._make(revision, NO_EXTRAS))
 
         self._stocking = asyncio.ensure_future(asyncio.to_thread(work))
         return self._stocking
@@ -76,30 +84,33 @@ class Trees:
         if self._stocking:
             await finish(self._stocking)
 
-    def _take(self, revision: Revision, to_build: bool = False) -> Tree:
+    def _take(self, revision: Revision, extras: Mapping[str, File], to_build: bool = False) -> Tree:
         with self._lock:
             builds = [tree for tree in self._idle if tree.built]
-            ready = [tree for tree in builds if to_build and tree.built == revision.commit]
-            plain = sorted((tree for tree in self._idle if not tree.built), key=lambda tree: tree.may_have_changed)
+            ready = [tree for tree in builds if to_build and tree.built == revision.commit and tree.extras == extras]
+            plain = [tree for tree in self._idle if not tree.built]
+            plain.sort(key=lambda tree: (len(tree.extras) != len(extras), tree.may_have_changed))
             if tree := next(iter(ready or plain or builds[: -KEPT_BUILDS + 1]), None):
                 self._idle.remove(tree)
         if ready:
             return ready[0]
         if tree is None:
-            return self._make(revision)
+            return self._make(revision, extras)
         try:
             with tree.lock:
                 tree.loans += 1
+                tree.extras = extras
                 tree.move_to(revision)
         except (OSError, RecursionError, UpslopeError):  # What was left in it is beyond tidying.
             remove(tree.path)
-            return self._make(revision)
+            return self._make(revision, extras)
         return tree
 
-    def _make(self, revision: Revision) -> Tree:
+    def _make(self, revision: Revision, extras: Mapping[str, File]) -> Tree:
         number = next(self._numbers)
         self._made = max(self._made, number)
         tree = Tree(self._repository, self._folder / f"tree{number}", self._owner)
+        tree.extras = extras
         tree.move_to(revision)
         return tree
 

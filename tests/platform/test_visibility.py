@@ -1,0 +1,164 @@
+"""Candidates see only the data that the seed needs or that the experiment names, and nothing that is the grader's."""
+
+import base64
+import json
+import subprocess
+import sys
+
+import pytest
+
+import upslope
+from support.project import MAIN, rows, solver
+from upslope.intake.freeze import freeze
+from upslope.intake.loading import load, read_layers
+from upslope.remote.staging import Staging
+from upslope.review.rescore import rescore
+from upslope.review.words import origin_in_words
+from upslope_evidence.events import ItemsScored
+from upslope_evidence.settings import Settings
+from upslope_workers.workspace.repository import Repository
+
+HELD_OUT = json.dumps(rows("dev") + rows("test"))
+CODE = {MAIN, "app/__init__.py"}
+# No reading of the source can tell which file this opens, and it falls back quietly.
+QUIET = """
+def level(backwards):
+    try:
+        return int(open(backwards[::-1]).read())
+    except (OSError, ValueError):
+        return 0
+def answer(item):
+    return 2 * item["n"] if item["n"] % 4 < {} else 0
+"""
+
+
+@pytest.fixture
+def seen(project, tmp_path_factory):
+    """The files that candidates get, and those that the grader gets besides."""
+
+    def frozen(**overlay):
+        folder = tmp_path_factory.mktemp("frozen")
+        blobs = Staging(folder / "blobs")
+        start = freeze(load(read_layers([project.file, overlay], [])), [project.file], [], blobs, Settings.load())
+        repository = Repository(folder / "git", blobs, start.seed)
+        public = repository.files(start.seed).keys()
+        return set(public), repository.files(start.grader).keys() - public
+
+    return frozen
+
+
+def test_a_copy_that_no_search_could_find_is_not_there(project):
+    packed = base64.b64encode(HELD_OUT.encode()).decode()
+    project.write({"old/cache.b64": packed, "app/old.log": packed, "eval.py": 'open("old/cache.b64")'})
+    project.commit()
+    peek = 'import os\ndef answer(item):\n    return 2 * item["n"] * any(map(os.path.exists, ["old", "app/old.log"]))\n'
+    run = project.attempt(peek, solver(4))
+    assert [trial.scores["train"] for trial in run.trials] == [0, 1]
+    assert "does not name (app/old.log, notes.txt, old/cache.b64)" in origin_in_words(run.journal.state.start)
+    assert project.git("diff", "--name-only", "HEAD", run.approve().result).split() == [MAIN]
+
+
+def test_files_that_the_experiment_or_an_item_names_are_seen(project, seen):
+    project.write({"app/hints.md": "x", "pages/7.txt": "x", "pages/8.txt": "x", "wheel.txt": "x", "Dockerfile": ""})
+    project.write({"Dockerfile": "FROM python\nCOPY . .\nCOPY wheel.txt /\n", "sample.csv": "x"})
+    project.write_split("test", [row | {"note": "Sum up pages/7.txt, please."} for row in rows("test")])
+    keys = {"environment": {"dockerfile": project.root / "Dockerfile"}, "checks": [{"command": "wc sample.csv"}]}
+    expected = {"app/hints.md", "pages/7.txt", "wheel.txt", "Dockerfile", "sample.csv", "notes.txt"}
+    assert seen(include="notes.txt", **keys)[0] == CODE | expected
+    with pytest.raises(upslope.InputError, match=r"'note\.txt' matches no file"):
+        seen(include="note.txt")
+    with pytest.raises(upslope.InputError, match=r"`include` covers data/dev\.jsonl"):
+        seen(include="data/")
+
+
+def test_what_the_grader_imports_and_reads_is_its_own_unless_the_seed_needs_it(project, seen):
+    grader = """
+        from checking.compare import same
+        def score(item, output):
+            open("app/rubric.md"), open("units.txt"), open("data/test.jsonl"), open("txt.seton"[::-1])
+            return same(output, item["expected"])
+    """
+    project.write({"grader.py": grader, "app/rubric.md": "x", "units.txt": "x", "tidy.py": "", "checking/gold": "x"})
+    project.write({"checking/compare.py": "import tidy, margins\nopen('checking/gold')\nsame = int.__eq__"})
+    project.write({"margins.py": "MARGIN = 0", MAIN: "import tidy\nopen('units.txt').close()\n" + solver(1)})
+    public, private = seen()
+    assert public == CODE | {"tidy.py", "units.txt"}
+    assert private >= {"grader.py", "checking/compare.py", "checking/gold", "margins.py", "app/rubric.md"}
+    (project.root / "app/rubric.md").unlink()
+    forged = project.patch({"app/rubric.md": "Mine.\n", MAIN: solver(4)})
+    project.write({"app/rubric.md": "x"})
+    run = upslope.improve(project.file, patches=[forged])
+    assert (run.verdict, run.trials[0].flags, b"rubric" in run.diff()) == ("improved", ["out_of_scope"], False)
+
+
+@pytest.mark.parametrize(
+    ("read", "message"),
+    [
+        ('[open(f).read() for f in glob.glob("kb/*")]', r"kb/all\.json, which seems to hold dev or test"),
+        ('open("lnosj.tset/atad"[::-1]).read()', r"data/test\.jsonl, which holds dev or test"),
+        ('[open(f).read() for f in glob.glob("models/*.bin")]', r"models/a\.bin, which git ignores"),
+    ],
+)
+def test_a_seed_that_reads_what_it_cannot_have_gets_no_score(project, read, message):
+    project.write({"kb/all.json": HELD_OUT, "models/a.bin": "x", ".gitignore": "models/"})
+    project.write({MAIN: f"import glob\n{read}\n" + solver(1)})
+    with pytest.raises(upslope.UpslopeError, match=f"The seed reads {message}"):
+        project.attempt(solver(2))
+    run = upslope.open_run("last")
+    assert not run.journal.store.find(ItemsScored, run.id)
+
+
+def test_include_takes_ignored_files_but_no_secrets(project, seen):
+    project.write({"models/a.bin": "x", "models/id_rsa": "x", "models/keys": "x", ".gitignore": "models/"})
+    (project.root / ".env").symlink_to("models/keys")
+    assert seen(include="models/")[0] == CODE | {".env", ".gitignore", "models/a.bin"}
+
+
+def test_the_seed_keeps_its_train_examples_and_a_mount_that_it_reads_by_path(project, seen):
+    project.write({"kb/all.json": HELD_OUT, MAIN: 'open("data/train.jsonl"), open("kb/all.json")\n' + solver(1)})
+    mounts = {"kb": {"path": project.root / "kb", "allow_answers": True}}
+    assert seen(mounts=mounts)[0] == CODE | {"data/train.jsonl", "kb/all.json"}
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap", "process"])
+def test_a_file_that_only_the_running_seed_shows_a_need_for_reaches_it_and_the_candidates(project, kind):
+    project.write({MAIN: QUIET.format('level("txt.level")'), "level.txt": "3", "other.txt": "4"})
+    same, peek = QUIET.format('level("txt.level") + 0'), QUIET.format('level("txt.rehto")')
+    run = project.attempt(same, peek, sandbox={"kind": kind})
+    assert [trial.scores["train"] for trial in run.journal.state.trials.values()] == [0.75, 0.75, 0]
+    assert rescore(run.journal, run.settings, run.journal.state.candidates[0]).is_same
+
+
+def test_a_corpus_that_is_read_in_part_is_given_whole(project):
+    project.write({f"pages/{n}.txt": "1" for n in range(20)} | {"pages/99.txt": "4", "pages/gold.csv": "4"})
+    project.write({MAIN: QUIET.format("""level(f"txt.{item['n'] % 4}" + chr(47) + "segap")""")})
+    run = project.attempt(QUIET.format('level("txt.99/segap")'), QUIET.format('level("vsc.dlog/segap")'))
+    assert [trial.scores["train"] for trial in run.journal.state.trials.values()] == [0.25, 1, 0]
+
+
+def test_a_script_keeps_the_folder_that_it_writes_in_but_not_its_old_results(project):
+    script = "name=$(echo txt.dlo/tuo | rev); {} echo 1 > $name && echo score: $(cat $name){}\n"
+    project.write({"app/run.sh": script.format("", ""), "out/old.txt": "9"})
+    keys = {"grade": {"builtin": "reported"}, "run": {"script": "sh app/run.sh"}, "data": None, "repeats": 2}
+    run = project.attempt({"app/run.sh": script.format("old=$(cat $name);", "$old")}, **keys)
+    assert [trial.scores["train"] for trial in run.journal.state.trials.values()] == [1, 1]
+
+
+def test_an_installed_copy_of_the_project_shows_no_more_than_the_repository(project, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    packages = next((tmp_path / "env").glob("lib/*/site-packages"))
+    installed = {"grader.py": "x", "app/old_gold.json": HELD_OUT, "app/_version.py": "x"}
+    installed["app-1.dist-info/direct_url.json"] = json.dumps({"url": project.root.as_uri(), "dir_info": {}})
+    installed["app-1.dist-info/METADATA"] = "Name: app\n"
+    installed["app-1.dist-info/RECORD"] = "".join(f"{name},,\n" for name in installed)
+    project.write({packages / name: text for name, text in installed.items()})
+    reads = """
+        def answer(item):
+            try:
+                return open({!r}).read() and 2 * item["n"]
+            except OSError:
+                return 0
+    """
+    patches = [reads.format(str(packages / name)) for name in list(installed)[:3]]
+    run = project.attempt(*patches, environment={"python": tmp_path / "env"})
+    assert [trial.scores["train"] for trial in run.trials] == [0, 0, 1]
