@@ -34,6 +34,7 @@ TRIALS = 3
 EXPERIMENT = """\
 goal: Double each number.
 scope: ["app/**"]
+include: ["team*/"]
 data: {path: items.jsonl, labels: [expected]}
 run: {python: "app.main:answer"}
 grade: {builtin: exact_match}

@@ -5,6 +5,7 @@ goal: Answer each customer's question correctly, citing the manual.  # required
 domain: support                        # default: follows from the goal; runs that name the same one share lessons
 repo: .
 scope: ["pipeline/**", "prompts/*.md"] # required; gitignore syntax
+include: [data/synonyms.csv]           # default: none; data that candidates see although the seed does not read it
 exclude: [notebooks/]                  # default: none; files that no sandbox or model sees
 
 data:                                  # without it, repeats of one evaluation are the samples

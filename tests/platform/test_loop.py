@@ -76,7 +76,7 @@ def test_the_proposer_searches_raw_traces_and_an_agent_uses_its_tools(project):
         found, missed, edited, refused, ran, escaped, tried = request.tool_results
         assert found.startswith("./app/main.py:2:") and '2\t    return 2 * item["n"] if item["n"] % 4 < 1' in missed
         assert "% 4 < 4" in edited and "outside the scope" in refused and "outside the repository" in escaped
-        assert "notes.txt" in ran and "grader.py" not in ran and "train.jsonl" not in ran and "status 3" in ran
+        assert "app" in ran.split() and "grader.py" not in ran and "train.jsonl" not in ran and "status 3" in ran
         assert "Item train101: score 1" in tried and "before your change: 0" in tried
         return Reply(tool_calls=[("finish", {"summary": "Done."})])
 

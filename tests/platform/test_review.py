@@ -177,7 +177,7 @@ def test_a_branch_that_has_moved_on_is_noticed_and_the_change_is_scored_on_it(pr
     assert (again.verdict, again.seed.scores["test"], again.best.scores["test"]) == ("improved", 0.25, 1)
     assert again.journal.state.start.origin.head == project.git("rev-parse", "HEAD").strip()
     with open_repository(again.journal, again.settings) as repository:
-        assert set(repository.modes(again.journal.state.start.seed)) == {"app/__init__.py", "app/core.py", "notes.txt"}
+        assert set(repository.modes(again.journal.state.start.seed)) == {"app/__init__.py", "app/core.py"}
     project.git("merge", "--quiet", again.approve().result)
     assert (project.root / "app/core.py").read_text() == code.replace("= 2", "= 1 + 1").replace("< 1", "< 4")
     assert again.moved() is None and "already have the change" in command("rebase", again.id).stderr

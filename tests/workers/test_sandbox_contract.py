@@ -574,7 +574,7 @@ async def test_a_dockerfile_is_built_once_and_without_hidden_files(rig):
 def test_a_whole_run_works_in_an_image_that_never_holds_the_grader(project, docker_engine):  # noqa: F811
     project.write({"Dockerfile": f"FROM {IMAGE}\nCOPY . /built\n"})
     (project.root / "data/test.jsonl").unlink()
-    looks = 'import os\nassert (built := sorted(os.listdir("/built"))) == ["Dockerfile", "app", "notes.txt"], built\n'
+    looks = 'import os\nassert (built := sorted(os.listdir("/built"))) == ["Dockerfile", "app"], built\n'
     keys = {"environment": {"dockerfile": project.root / "Dockerfile"}, "data": {"test": None}}
     run = project.attempt(looks + solver(4), **keys)
     assert (run.summary().sandbox, run.best.scores) == ("docker", {"train": 1, "dev": 1}), run.trials

@@ -27,7 +27,8 @@ async def run_job(site: Site, job: Job, fence: Lease | None, choices: Sequence[G
             if held:
                 # Before every job, so that no trial is blamed for a GPU that has failed since the last one.
                 await check_cuda(site.sandbox, held, site.experiment.run.env, list(site.mounts.values()))
-            return await (edit(site, job, fence) if isinstance(job, EditJob) else evaluate(site, job, fence))
+            async with site.for_job(job, fence) as site:
+                return await (edit(site, job, fence) if isinstance(job, EditJob) else evaluate(site, job, fence))
         except TrialError:
             site.check_disk()
             raise

@@ -10,7 +10,7 @@ from upslope_evidence.base import Section
 from upslope_evidence.blobs import Blobs
 from upslope_evidence.database import Database
 from upslope_evidence.errors import InputError, TrialError, UpslopeError
-from upslope_evidence.events import ItemsScored
+from upslope_evidence.events import ItemsScored, SeedReadFiles
 from upslope_evidence.experiment import SPLITS, Experiment, Objective, Split
 from upslope_evidence.journal import Journal
 from upslope_evidence.records import SEED, Revision, Trace
@@ -115,6 +115,8 @@ async def _evaluate(
     state, experiment = journal.state, _without_secrets(journal.state.experiment)
     start = state.start.model_copy(update={"private": (*state.start.private, *journal.store.database.files)})
     recorded = journal.store.find(ItemsScored, state.run, trial.id)
+    for event in journal.store.find(SeedReadFiles, state.run):
+        store.append(state.run, event)
     job = {"run": state.run, "resumes": 0, "trial": trial.id, "revision": revision, "reuse": False}
     job["allowance"] = Allowance(usd=0, tokens=0)
     async with (

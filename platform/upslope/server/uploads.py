@@ -16,8 +16,9 @@ from typing import IO, Any, NoReturn, TypeVar, cast
 from pydantic import TypeAdapter, ValidationError
 
 from upslope.intake.data import MAX_ITEMS, Row, fingerprint_of, read_splits, store_split
-from upslope.intake.freeze import MAX_SNAPSHOT_BYTES, MAX_STORED_MOUNT_BYTES
+from upslope.intake.roles import MAX_STORED_MOUNT_BYTES
 from upslope.intake.text import MAX_DATA_BYTES
+from upslope.intake.visibility import MAX_SNAPSHOT_BYTES
 from upslope.launch import check_models
 from upslope.remote.staging import Staging
 from upslope.remote.wire import LINK, Submission, Tree
@@ -135,7 +136,7 @@ def _check_origin(origin: Origin) -> None:
     """These reach git on a reviewer's machine."""
     if origin.head is not None and not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", origin.head):
         _refuse("the commit that it starts from is not a hash")
-    for path in (*origin.uncommitted, *origin.withheld, *origin.sources, f"{origin.prefix}file"):
+    for path in (*origin.uncommitted, *origin.withheld, *origin.hidden.barred, *origin.sources, f"{origin.prefix}file"):
         _check_paths([path], tracked=True)
     if origin.prefix and not origin.prefix.endswith("/"):
         _refuse("its place in the repository is not a folder")

@@ -63,6 +63,7 @@ class _Recorder:
 
     def __init__(self, site: Site, job: EvaluateJob, fence: Lease | None, earlier: Sequence[ItemsScored]) -> None:
         self._store = site.store
+        self._withheld = site.trees.withheld
         self._job = job
         self._fence = fence
         self._any_success = any(len(event.failed) < len(event.items) for event in earlier)
@@ -97,6 +98,7 @@ class _Recorder:
             await asyncio.shield(self._writing)
 
     def _write(self, traces: Sequence[Trace]) -> None:
+        self._withheld.record(self._fence)  # No score is kept from a seed that lacked one of its files.
         self._store.append_patiently(self._job.run, items_scored(self._store, self._job, traces), self._fence)
 
 
