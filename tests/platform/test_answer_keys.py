@@ -41,7 +41,7 @@ def flagged(tmp_path):
         for name, content in files.items():
             (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         keys = AnswerKeys(as_rows(held_out), ["label"], as_rows(train))
-        return {file.name for file in copies_among([tmp_path / name for name in files], [keys])}
+        return {file.name for file in copies_among([tmp_path / name for name in files], keys)}
 
     return search
 
@@ -87,6 +87,12 @@ def test_long_documents_and_their_ids_are_found(flagged):
     items = [{"id": f"doc-{n}", "text": text, "label": chance.random()} for n, text in enumerate(documents)]
     copies = {"all.jsonl": lines(items), "three.jsonl": lines(items[:3]), "ids.jsonl": lines(items[:3], "id", "label")}
     assert flagged(items, copies | {"documents.jsonl": lines(items, "id", "text")}) == copies.keys()
+
+
+def test_answers_are_found_by_a_key_column_of_any_name(flagged):
+    chance = random.Random(0)
+    items = [{"ticket": f"T-{n}x", "ask": sentence(chance), "label": chance.choice(CLASSES)} for n in range(40)]
+    assert flagged(items, {"key.csv": table((item["ticket"], item["label"]) for item in items)}) == {"key.csv"}
 
 
 def test_a_corpus_is_no_copy_though_it_quotes_the_questions(flagged):

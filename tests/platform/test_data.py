@@ -216,7 +216,7 @@ def test_a_data_set_on_the_hub_is_fetched_once(split, monkeypatch):
 
 
 def test_copies_are_found_in_every_form_and_nothing_else_is(split, tmp_path):
-    keys = [AnswerKeys(split(FORMS["csv"])["test"], ["team"])]
+    keys = AnswerKeys(split(FORMS["csv"])["test"], ["team"])
     strings = "".join(f"<si><t>{row['text'].replace('&', '&amp;')}</t></si>" for row in ROWS)
     packed = {
         "a.xlsx": as_zip({"xl/sharedStrings.xml": strings}),
@@ -234,7 +234,7 @@ def test_copies_are_found_in_every_form_and_nothing_else_is(split, tmp_path):
     for copies in (packed, *(FORMS[form] for form in ("parquet", "case folders", "case files", "case objects"))):
         write(root / "old", copies)
         files = [path for path in root.rglob("*") if path.is_file()]
-        assert copies_among(files, keys) == {root / "old" / name for name in copies}
+        assert copies_among(files, keys).keys() == {root / "old" / name for name in copies}
         shutil.rmtree(root / "old")
 
 

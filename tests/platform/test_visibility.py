@@ -114,6 +114,21 @@ def test_include_takes_ignored_files_but_no_secrets(project, seen):
     assert seen(include="models/")[0] == CODE | {".env", ".gitignore", "models/a.bin"}
 
 
+def test_a_few_held_out_examples_in_a_prompt_are_not_scored_and_many_are_refused(project):
+    def prompt(items):
+        return "".join(f"Q: {item['note']}\nA: {item['expected']}\n\n" for item in items)
+
+    project.write({"app/prompt.txt": prompt(rows("train", 5) + rows("dev", 1) + rows("test", 3))})
+    run = project.attempt(solver(4))
+    assert sorted(item.id for item in run.journal.items("test")) == [row["id"] for row in rows("test")[3:]]
+    assert "Left out of dev and test: 4 items whose answers are in app/prompt.txt" in origin_in_words(
+        run.journal.state.start
+    )
+    project.write({"app/prompt.txt": prompt(rows("test", 10))})
+    with pytest.raises(upslope.InputError, match=r"app/prompt\.txt holds dev or test items"):
+        project.attempt(solver(4))
+
+
 def test_the_seed_keeps_its_train_examples_and_a_mount_that_it_reads_by_path(project, seen):
     project.write({"kb/all.json": HELD_OUT, MAIN: 'open("data/train.jsonl"), open("kb/all.json")\n' + solver(1)})
     mounts = {"kb": {"path": project.root / "kb", "allow_answers": True}}

@@ -83,6 +83,7 @@ def _cells_in(value: Any) -> list[bytes]:
 
 @dataclass(eq=False)
 class _Item:
+    fingerprint: str
     inputs: dict[str, Any]
     ids: dict[str, Any]
     labels: frozenset[bytes]
@@ -116,10 +117,11 @@ class AnswerKeys:
     """The held-out `rows`. What they share with each other or with `train`, such as a prompt, identifies none."""
 
     def __init__(self, rows: Iterable[Row], labels: Sequence[str], train: Iterable[Row] = ()) -> None:
-        self._items = _items_of(rows, labels)
+        self._items = _items_of(rows, labels) if labels else []
         self._label_counts = Counter(cell for item in self._items for cell in item.labels)
         self._anchors: dict[bytes, list[tuple[_Column, _Item]]] = defaultdict(list)
-        others = _items_of(train, labels)
+        self.has_items = bool(self._items)
+        others = _items_of(train, labels) if self._items else []
         fields = {item: {k: _cells_in(v) for k, v in item.inputs.items()} for item in (*self._items, *others)}
         owners = Counter(cell for each in fields.values() for cell in set().union(*each.values()))
         for item in self._items:
@@ -137,6 +139,8 @@ class AnswerKeys:
                 self._anchors[cell].append((_Column(name, "text", True), item))
             elif cell is main:
                 self._anchors[cell].append((_Column("", "main", False), item))
+            elif _is_telling(cell, 4) and item.inputs[name] == as_text(item.inputs[name]).partition(" ")[0]:
+                self._anchors[cell].append((_Column(name, "reference", True), item))
         for name, value in item.ids.items():
             if cell := max(_cells_in(value), key=len, default=b""):
                 turn = sum(column.name == name for column, _ in self._anchors[cell])
@@ -188,8 +192,10 @@ class AnswerKeys:
         anchors = self._anchors.get(cell, ())
         return cell not in item.labels and any(column.is_telling and other is not item for column, other in anchors)
 
-    def is_copy(self, seen: _Sightings) -> bool:
-        return any(self._is_keyed(column, labels, seen) for (column, _), labels in seen.beside.items())
+    def answered_in(self, seen: _Sightings) -> set[_Item]:
+        """Once a file is known to pair items with their labels, every item that it has in that way counts."""
+        columns = {column for (column, _), labels in seen.beside.items() if self._is_keyed(column, labels, seen)}
+        return {item for column in columns for item in seen.items[column]}
 
     def _is_keyed(self, column: _Column, labels: dict[_Item, bytes], seen: _Sightings) -> bool:
         right = {item: cell for item, cell in labels.items() if cell in item.labels}
@@ -220,13 +226,14 @@ class AnswerKeys:
 
 def _items_of(rows: Iterable[Row], labels: Sequence[str]) -> list[_Item]:
     """In the order given, with one item for rows that are the same."""
-    distinct = {(row.content, row.fingerprint): row for row in rows}
+    distinct = {row.fingerprint: row for row in rows}
     sample = set(heapq.nsmallest(MOST_ITEMS, distinct))
     items = []
-    for fields in (row.item.fields for key, row in distinct.items() if key in sample):
+    for row in (row for row in distinct.values() if row.fingerprint in sample):
+        fields = row.item.fields
         ids = {name: value for name, value in fields.items() if is_bookkeeping(name) and name not in labels}
         answers = frozenset(cell for name in labels for cell in _cells_in(fields.get(name))[:MOST_LABEL_CELLS])
-        items.append(_Item(inputs_of(fields, labels), ids, answers))
+        items.append(_Item(row.fingerprint, inputs_of(fields, labels), ids, answers))
     return items
 
 
@@ -243,25 +250,31 @@ def _surprise(hits: int, trials: int, chance: float) -> float:
     return hits * math.log2(share / chance) + misses
 
 
-def copies_among(files: Iterable[Path], keys: Sequence[AnswerKeys]) -> set[Path]:
-    """The files that hold held-out answers, and all in a folder that holds them as cases."""
-    files = list(files)
-    copies: set[Path] = set()
+def copies_among(files: Iterable[Path], keys: AnswerKeys) -> dict[Path, frozenset[str]]:
+    """The files that hold held-out answers, each with the fingerprints of the rows whose answers it has.
+
+    All the files of a folder that holds items as cases count.
+    """
+    files = list(files) if keys.has_items else []
+    copies: dict[Path, set[_Item]] = {}
     cases: dict[Path, set[_Item]] = defaultdict(set)
-    for key in keys:
-        for file in files:
-            seen = _Sightings()
-            for piece in pieces_of(file):
-                key.look_at(piece, seen)
-            if not seen.items:
-                continue
-            items = key.texts_in(seen)
-            if key.is_copy(seen) or (file.suffix.lower() in WORKBOOKS and key.are_many(items)):
-                copies.add(file)
-            elif len(items) == 1 and (folder := _folder_of_case(file, *items)):
-                cases[folder] |= items
-    folders = tuple(f"{folder}{os.sep}" for folder, items in cases.items() if len(items) >= FEWEST_ITEMS)
-    return copies | {file for file in files if str(file).startswith(folders)}
+    for file in files:
+        seen = _Sightings()
+        for piece in pieces_of(file):
+            keys.look_at(piece, seen)
+        texts = keys.texts_in(seen)
+        if answered := keys.answered_in(seen):
+            copies[file] = answered
+        elif file.suffix.lower() in WORKBOOKS and keys.are_many(texts):
+            copies[file] = texts
+        elif len(texts) == 1 and (folder := _folder_of_case(file, *texts)):
+            cases[folder] |= texts
+    found = {file: frozenset(item.fingerprint for item in items) for file, items in copies.items()}
+    for folder, items in cases.items():
+        if len(items) >= FEWEST_ITEMS:
+            inside = (file for file in files if str(file).startswith(f"{folder}{os.sep}"))
+            found = dict.fromkeys(inside, frozenset(item.fingerprint for item in items)) | found
+    return found
 
 
 def _folder_of_case(file: Path, item: _Item) -> Path | None:

@@ -15,6 +15,7 @@ from upslope.intake.grader import words_of
 from upslope.intake.installed import installed_copies
 from upslope.intake.needs import environment_files
 from upslope.intake.openevolve import check_task
+from upslope.intake.quoted_items import QuotedItems
 from upslope.intake.redaction import Redaction
 from upslope.intake.roles import MAX_STORED_MOUNT_BYTES, roles_of, shareable_train
 from upslope.intake.rules_file import check_rules
@@ -51,6 +52,7 @@ def freeze(
     rows = [row for each in splits.values() for row in each]
     data = _data_paths(experiment, rows)
     keys = _answer_keys(experiment, splits)
+    quoted = QuotedItems(splits)
     listed, origin = survey(repo)
     roles = roles_of(experiment, listed, data, [*sources, settings.home, settings.cache])
     paths = sorted(roles.facts.keys() - roles.ignored)
@@ -60,7 +62,7 @@ def freeze(
     _check_scope(experiment, paths, roles.grader | roles.data)
 
     redaction = Redaction(experiment, paths, origin.prefix)
-    files = decide(redaction.applied_to(experiment), roles, rows, keys)  # A setting in .env may name a file.
+    files = decide(redaction.applied_to(experiment), roles, rows, keys, quoted)  # A setting in .env may name a file.
     withheld = {*files.hidden.unread, *files.hidden.grader_only, *files.copies}
     experiment = _without_in_scope(experiment, withheld | (roles.included - set(listed)))
     public = files.seed
@@ -74,21 +76,24 @@ def freeze(
         repository = Repository(folder / "git", blobs)
         seed = redaction.snapshot(repository, public)
         unmountable = [path for path in (repo, *private) if path != shareable_train(experiment)]
+        mounts = {
+            name: _freeze_mount(experiment, name, unmountable, keys, quoted, blobs) for name in experiment.all_mounts
+        }
         left_out = set(listed) - set(public) - (set(files.grader) - roles.data - set(files.copies))
         return RunStarted(
             experiment=_portable(redaction.applied_to(experiment), public + sorted(roles.grader), private),
             owner=getpass.getuser(),
             seed=seed,
             grader=redaction.snapshot(repository, files.grader, seed),
-            splits={split: store_split(each, blobs) for split, each in splits.items()},
-            mounts={name: _freeze_mount(experiment, name, unmountable, keys, blobs) for name in experiment.all_mounts},
+            splits={split: store_split(quoted.remaining(split), blobs) for split in splits},
+            mounts=mounts,
             origin=origin.model_copy(
                 update={
                     "uncommitted": tuple(path for path in origin.uncommitted if path not in left_out),
                     "withheld": tuple(files.copies),
                     "hidden": files.hidden,
                     "sources": tuple(sorted(under(repo, paths, sources) - roles.grader)),
-                    "gaps": origin.gaps + gaps + files.in_words(roles),
+                    "gaps": origin.gaps + gaps + files.in_words(roles) + quoted.in_words(),
                     **redaction.record(),
                 }
             ),
@@ -97,11 +102,9 @@ def freeze(
         )
 
 
-def _answer_keys(experiment: Experiment, splits: Mapping[Split, list[Row]]) -> list[AnswerKeys]:
+def _answer_keys(experiment: Experiment, splits: Mapping[Split, list[Row]]) -> AnswerKeys:
     held_out = [row for split in SPLITS[1:] for row in splits.get(split, [])]
-    if not (held_out and experiment.data and experiment.data.labels):
-        return []
-    return [AnswerKeys(held_out, experiment.data.labels, splits["train"])]
+    return AnswerKeys(held_out, experiment.data.labels if experiment.data else (), splits["train"])
 
 
 def _without_in_scope(experiment: Experiment, unpatchable: Iterable[str]) -> Experiment:
@@ -150,7 +153,7 @@ def _inspect(repo: Path, facts: dict[str, os.stat_result]) -> tuple[str, ...]:
 
 
 def _freeze_mount(
-    experiment: Experiment, name: str, private: list[Path], keys: list[AnswerKeys], blobs: Blobs
+    experiment: Experiment, name: str, private: list[Path], keys: AnswerKeys, quoted: QuotedItems, blobs: Blobs
 ) -> StoredMount:
     mount = experiment.all_mounts[name]
     key = f"mounts.{name}" if mount is experiment.mounts.get(name) else f"data.mounts.{name}"
@@ -168,7 +171,8 @@ def _freeze_mount(
         raise InputError(f"The mount {name} would show {exposed[0]} to candidates. {advice}", key=key)
     is_small = sum(file.stat().st_size for file in files) <= MAX_STORED_MOUNT_BYTES
     searched = [file for file in files if is_small or file.suffix.lower() in TABLE_SUFFIXES]
-    if not mount.allow_answers and (copy := min(copies_among(searched, keys), default=None)):
+    found = {} if mount.allow_answers else copies_among(searched, keys)
+    if copy := next((file for file in sorted(found) if not quoted.give_up(file.name, found[file])), None):
         raise InputError(
             f"{copy} seems to hold dev or test items with their labels. Take them out or, if the workflow is meant to "
             f"read this, write {name}: {{path: ..., allow_answers: true}}",

@@ -6,7 +6,7 @@ dealt with at run time by `upslope_workers.workspace.withheld`.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -15,6 +15,7 @@ from upslope.intake.data import Row
 from upslope.intake.file_kinds import SOURCE, is_data, is_dataset, suffix_of
 from upslope.intake.files import behind_links
 from upslope.intake.needs import FileIndex, Need, grader_needs, seed_needs
+from upslope.intake.quoted_items import QuotedItems
 from upslope.intake.roles import Roles
 from upslope.review.words import some
 from upslope_evidence.errors import InputError
@@ -47,7 +48,9 @@ class Visibility:
         return (f"Kept from candidates, unless `include` names them: {'; '.join(lists)}.",) if lists else ()
 
 
-def decide(experiment: Experiment, roles: Roles, rows: Iterable[Row], keys: Sequence[AnswerKeys]) -> Visibility:
+def decide(
+    experiment: Experiment, roles: Roles, rows: Iterable[Row], keys: AnswerKeys, quoted: QuotedItems
+) -> Visibility:
     """Raises InputError if the scope or `include` names a file that holds held-out answers."""
     index = FileIndex(experiment.repo, roles.facts)
     needs = seed_needs(experiment, index, roles.grader, rows)
@@ -69,7 +72,12 @@ def decide(experiment: Experiment, roles: Roles, rows: Iterable[Row], keys: Sequ
 
     searched = {experiment.repo / path: path for path in (shareable & index.sizes.keys()) - too_large}
     found = copies_among((file for file, path in searched.items() if path not in roles.answers_allowed), keys)
-    copies = {searched[file] for file in found}
+    used = visible & (needs.keys() | in_scope | roles.included)
+    copies = {
+        searched[file]
+        for file in sorted(found, key=lambda file: (len(found[file]), file))
+        if not (searched[file] in used and quoted.give_up(searched[file], found[file]))
+    }
     _refuse_named(copies & visible & in_scope, "scope")
     _refuse_named(copies & roles.included, "include")
 
