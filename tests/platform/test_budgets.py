@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 import upslope
+from support.checks import checked_items
 from support.project import DEFAULT_SEARCH, MAIN, solver
 from support.scripted import Reply, ScriptedServer
 from support.team import PRICE, Team, asker, role_of, served
@@ -21,9 +22,11 @@ def billed_usd(server, price):
     return sum(usage.input * price["input"] + usage.output * price["output"] for usage in server.billed) / 1e6
 
 
-def asked_twice(server):
+def asked_twice(server, run):
+    """Apart from the items that the verdict checks."""
+    checked = {str(item["n"]) for item in checked_items(run)}
     asked = Counter(request.text for request in server.requests if role_of(request) == "workflow")
-    return [text for text, count in asked.items() if count > 1]
+    return [text for text, count in asked.items() if count > 1 and text.split()[1] not in checked]
 
 
 @pytest.mark.parametrize(("unit", "limit", "search"), [("usd", 0.05, DEFAULT_SEARCH), ("tokens", 35_000, {})])
@@ -65,7 +68,9 @@ def test_a_trial_that_the_budget_cut_short_is_not_scored_and_carries_on_with_mor
         upslope.resume(run.id, settings=["budget.usd=50"])
     assert (run.status, run.best.trial, run.best.scores) == ("finished", "t2", {"train": 1, "dev": 1, "test": 1})
     assert run.summary().test_opened_before == 1
-    assert all(re.match(r"WORKFLOW 3", text) for text in asked_twice(server))  # Only the second verdict's fresh calls.
+    assert all(
+        re.match(r"WORKFLOW 3", text) for text in asked_twice(server, run)
+    )  # Only the second verdict's fresh calls.
 
 
 def test_a_budget_too_small_for_one_round_is_refused_with_one_that_is_enough(project):
@@ -76,7 +81,7 @@ def test_a_budget_too_small_for_one_round_is_refused_with_one_that_is_enough(pro
             project.attempt(asker(2), asker(3), **keys)
         assert len(server.requests) == 24
         run = upslope.resume("last", settings=[str(refusal.value).rpartition("--set ")[2]])
-    assert (run.verdict, run.best.trial, asked_twice(server)) == ("improved", "t2", [])
+    assert (run.verdict, run.best.trial, asked_twice(server, run)) == ("improved", "t2", [])
 
 
 def test_a_trial_that_passes_its_own_tokens_fails_alone(project):

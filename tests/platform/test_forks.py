@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import upslope
+from support.checks import checked_items
 from support.project import rows, solver
 from support.rules import code, with_rules
 from support.scripted import Reply, ScriptedServer
@@ -68,10 +69,11 @@ def test_a_fork_builds_on_a_dropped_trial_and_pays_only_for_what_is_new(project,
     assert fork.summary().worth is None
 
     # Only the verdict's calls are fresh, and it is all the fork's own spend.
-    assert Counter(texts(requests, "workflow")) == {f"WORKFLOW {item['n']}": 2 for item in rows("test", 16)}
+    checked = checked_items(fork)
+    assert Counter(texts(requests, "workflow")) == Counter(f"WORKFLOW {i['n']}" for i in 2 * rows("test", 16) + checked)
     assert fork.spend.tokens == server.tokens - tokens
     done = sum(len(event.items) for event in store.find(ev.ItemsScored, parent.id, "t2"))
-    assert fork.spend.items == (40 - done) + 40 + 2 * 16
+    assert fork.spend.items == (40 - done) + 40 + 2 * 16 + len(checked)
     [proposal] = texts(requests, "proposer")
     assert "best trial so far, t2" in proposal and '"good"' in proposal and '"better"' not in proposal
     assert all("Try the top half." in text for text in (proposal, *texts(requests, "editor")))

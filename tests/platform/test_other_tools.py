@@ -49,7 +49,7 @@ def test_an_openevolve_task_runs_within_its_blocks_and_the_verdict_says_who_scor
     beyond = PROGRAM.replace("return 1", "return 3").replace("return guess()", "return 5")
     run = task.attempt({"initial_program.py": beyond})
 
-    assert (run.verdict, run.seed.scores["test"], run.best.scores["test"]) == ("improved", -4, -2)
+    assert (run.verdict, run.seed.scores["dev"], run.best.scores["dev"]) == ("in_sample", -4, -2)
     assert run.trials[0].flags == ["out_of_scope"] and b"return 5" not in run.diff()
     [trace] = run.journal.traces("t1", "train")
     assert (trace.feedback, trace.metrics["value"]) == ("hint: Go higher.", 3)
@@ -80,10 +80,10 @@ def test_a_c_program_is_built_once_for_each_commit_and_prints_its_metric(project
     project.write({"main.c": SOURCE, "notes.txt": "mounted: 7\n", "experiment.yaml": SCRIPT})
     run = project.attempt({"main.c": SOURCE.replace(", 3)", ", 2)")}, {"main.c": SOURCE + "oops"})
 
-    assert (run.verdict, run.seed.scores["test"], run.best.scores["test"]) == ("improved", 3.5, 2.5)
+    assert (run.verdict, run.seed.scores["dev"], run.best.scores["dev"]) == ("in_sample", 3.5, 2.5)
     assert run.trials[1].status == "failed" and "the build `cc -o main" in run.trials[1].reason
     for trial in ("seed", "t1"):
-        traces = [trace for split in ("train", "dev", "test") for trace in run.journal.traces(trial, split)]
+        traces = [trace for split in ("train", "dev") for trace in run.journal.traces(trial, split)]
         assert len({trace.metrics["built"] for trace in traces}) == 1 and traces[0].metrics["mounted"] == 7
     assert "the candidate gave its own score" in run.dossier().verdict_words
 

@@ -111,7 +111,7 @@ def test_a_patch_file_never_replaces_another_kind_of_file(project):
 def test_items_that_fail_are_reported_with_their_cause(project):
     project.write({MAIN: 'def answer(item):\n    return 1 / (item["n"] != 101) if item["n"] < 300 else item["text"]\n'})
     printed = cli("try", project.file, "local", project.patch(solver(4))).stdout
-    assert "1 train items failed, such as with: ZeroDivisionError" in printed
+    assert "1 train item failed, such as with: ZeroDivisionError" in printed
     assert "For seed, 24 test items failed, such as with: KeyError: 'text'" in printed
 
 

@@ -7,17 +7,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.checks import scored_items
 from support.project import MAIN, rows, solver
 from support.scripted import ScriptedServer
 from support.team import Team, asker, served
 from upslope.search import rescoring
 from upslope.search.racing import course
-from upslope_evidence import events as ev
 from upslope_evidence.race import Bar, Race
 
 
 def items_scored(run, trial):
-    return sum(len(event.items) for event in run.journal.store.find(ev.ItemsScored, run.id, trial))
+    return scored_items(run.journal.store, run.id, trial).total()
 
 
 @pytest.mark.parametrize(("scale", "direction"), [(1000, "maximize"), (-0.001, "minimize")])
@@ -54,7 +54,7 @@ def test_items_that_have_told_trials_apart_go_first(project):
         run = project.improve(models={"default": served(server)}, budget={"trials": 2}, search={"race": "eager"})
     items = run.journal.items("train")
     quarters = Counter(items[trace.item].fields["n"] % 4 for trace in run.journal.traces("t2", "train"))
-    assert quarters[1] > quarters[0] and quarters.total() == 6
+    assert quarters[1] > quarters[0] and quarters.total() == 12
     assert run.trial("t2").analysed.analysis
 
 

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import upslope
+from support.checks import checked_items
 from support.project import MAIN, rows, solver
 from support.scripted import ScriptedServer
 from support.team import Team, asker, served
@@ -36,7 +37,7 @@ def test_an_empty_or_repeated_patch_costs_no_evaluation(project):
     run = project.attempt(solver(4), solver(4), {}, {"notes.txt": "Changed.\n"}, budget={"concurrency": 1})
     assert [trial.status for trial in run.trials] == ["promoted", "dropped", "failed", "failed"]
     assert (run.trials[1].reason, run.trials[3].flags) == ("it repeats t1", ["out_of_scope"])
-    assert run.spend.items == 2 * (12 + 12 + 24)
+    assert run.spend.items == 2 * (12 + 12 + 24) + len(checked_items(run))
 
 
 def test_a_trial_that_fails_a_check_is_not_scored(project):
@@ -85,7 +86,7 @@ def test_related_items_and_repeats_are_not_independent_evidence(project):
         project.write_split(split, [row | {"family": f"{split}{row['n'] // 8}"} for row in rows(split)])
     run = project.attempt(solver(4), data={"group": "family"}, repeats=3)
     assert (run.verdict, run.gain.mean, run.gain.low) == ("no_gain_shown", 0.75, None)
-    assert run.spend.items == 2 * 3 * 48
+    assert run.spend.items == 2 * 3 * 48 + len(checked_items(run))
 
 
 def test_the_interval_widens_with_each_candidate_that_the_test_split_has_judged(project):

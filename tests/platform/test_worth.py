@@ -8,6 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 import upslope
+from support.checks import checked_items
 from support.project import MAIN
 from support.rules import climbing, code, with_rules
 from support.scripted import ScriptedServer
@@ -107,7 +108,7 @@ def test_a_patch_that_loses_a_little_ranks_second_and_twins_are_not_both_removed
 
     # A fork that finds nothing new scores nothing but its verdict.
     fork = upslope.resume(upslope.fork(run.id, submit=True).id, finish=True)
-    assert (fork.summary().worth, fork.spend.items) == (worth, 3 * 32)
+    assert (fork.summary().worth, fork.spend.items) == (worth, 3 * 32 + len(checked_items(fork)))
     assert [trial.id for trial in fork.summary().inherited] == ["t1", "t2", "t3"]
 
 

@@ -17,6 +17,7 @@ import psycopg
 import pytest
 
 import upslope
+from support.checks import checked_items
 from support.in_process import command
 from support.scripted import ScriptedServer
 from support.served import served
@@ -229,7 +230,8 @@ def test_a_run_that_stopped_in_its_verdict_resumes_and_pays_only_for_the_rest(st
     assert (after["best"]["trial"], after["best"]["scores"]["test"], after["gain"]["mean"]) == ("t1", 1, 0.75)
     assert {role_of(request) for request in models.requests} == {"workflow"}
     # There are fewer calls than unscored items, because the replies that were under way at the stop were recorded.
-    assert len(models.requests) < 2 * facts["test_items"] - sum(facts["test_items_scored"].values())
+    unscored = 2 * facts["test_items"] - sum(facts["test_items_scored"].values())
+    assert len(models.requests) - len(checked_items(upslope.open_run(after["run"]))) < unscored
 
 
 def test_a_script_that_stopped_in_its_verdict_resumes_and_is_approved(stored):

@@ -6,13 +6,13 @@ import signal
 import subprocess
 import threading
 import time
-from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
 
 import upslope
+from support.checks import scored_items
 from support.forked import Forked
 from support.project import MAIN
 from support.scripted import Reply, ScriptedServer
@@ -157,8 +157,7 @@ class PaidRun:
         assert (summary.seed.scores["test"], summary.best.scores["test"]) == (0.25, 1)
         for kind in (ev.TrialStarted, ev.TrialEdited, ev.TrialEnded):
             assert sorted(e.trial for e in store.find(kind, run.id) if e.trial != "seed") == ["t1", "t2", "t3", "t4"]
-        scored = Counter((e.trial, e.split, item) for e in store.find(ev.ItemsScored, run.id) for item in e.items)
-        assert set(scored.values()) == {1}
+        assert set(scored_items(store, run.id).values()) == {1}
         assert {e.failed for e in store.find(ev.ItemsScored, run.id)} == {()}
         for number, recorded in self.marks:
             again = [role_of(each) for each in self.server.requests[number:] if _canonical(each.body) in recorded]

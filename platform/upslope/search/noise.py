@@ -19,7 +19,6 @@ from upslope_evidence.scores import Values
 MOST_BLOCKS = 40
 FEWEST_BLOCKS = 10
 PROBED_ITEMS = 4
-FEWEST_RECHECKED_ITEMS = 2
 # A process that is good or poor by the toss of a coin fakes a gain four times running in under 0.5% of verdicts.
 RECHECKS = 3
 
@@ -64,8 +63,8 @@ def _deciding_items(gains: Values, check: int) -> list[int]:
     if not moved.size:
         return []
     clear_share = (abs(gains.sum()) - 2 * np.linalg.norm(gains)) / sizes.sum()
-    most = 1.5 * math.sqrt(np.count_nonzero(gains))
-    count = max(FEWEST_RECHECKED_ITEMS, math.ceil(min(most, 2 / clear_share) if clear_share > 0 else most))
+    most = math.sqrt(np.count_nonzero(gains))
+    count = math.ceil(min(most, 1 / clear_share) if clear_share > 0 else most)
     random = np.random.default_rng(check)
     chosen = random.choice(moved, min(count, moved.size), replace=False, p=sizes[moved] / sizes.sum())
     return [int(item) for item in chosen]
