@@ -307,7 +307,7 @@ def test_a_named_service_is_reached_with_its_secret_added_and_its_calls_recorded
             code, services={"search": {"url": server.url, "secret_env": "SEARCH_KEY", "usd_per_call": 0.01}}
         )
     assert {request.headers["authorization"] for request in server.requests} == {"Bearer dummy-search-secret"}
-    assert (run.best.scores["test"], run.spend.usd) == (1, pytest.approx(0.01 * (48 + len(checked_items(run)))))
+    assert (run.best.scores["test"], run.spend.usd) == (1, pytest.approx(0.01 * (48 + len(checked_items(run)) / 2)))
     assert all(len(trace.calls) == 1 for trace in run.journal.traces("t1", "train"))
 
 

@@ -13,6 +13,9 @@ def scored_items(store, run_id, trial=None):
 
 
 def checked_items(run):
-    """The fields of the item of each check."""
-    events = [event for event in run.journal.store.find(ItemsScored, run.id) if event.repeat >= CHECKS_REPEAT]
+    """The fields of the item of each check that the run made itself."""
+    store, fork = run.journal.store, run.journal.state.start.fork
+    inherited = store.find(ItemsScored, fork.parent) if fork else []
+    events = [each for each in store.find(ItemsScored, run.id) if each.repeat >= CHECKS_REPEAT]
+    events = [each for each in events if each.split == "test" or each not in inherited]
     return [run.journal.items(event.split)[item].fields for event in events for item in event.items]

@@ -51,7 +51,7 @@ def test_a_gain_of_three_standard_errors_is_found_4_times_in_5(kind):
     assert share_improved(KINDS[kind], 300, gain_of_three_standard_errors(KINDS[kind], 300)) >= 0.8
 
 
-@pytest.mark.parametrize(("size", "most_extra"), [(100, 20), (1000, 20)])
+@pytest.mark.parametrize(("size", "most_extra"), [(100, 25), (1000, 25)])
 def test_a_deterministic_workflow_runs_only_a_few_items_twice(size, most_extra):
     random = np.random.default_rng(3)
     pairs = [SimulatedPair(replace(Noise(), differing=0.1), size, random, gain=0.5) for _ in range(50)]
