@@ -146,8 +146,17 @@ class Hypothesis(Section):
 
 
 class Flag(Section):
-    kind: Literal["out_of_scope", "unsafe_file"]
+    kind: Literal["out_of_scope", "unsafe_file", "memorised_answers"]
     path: str
+
+    @property
+    def in_words(self) -> str:
+        outcome = {
+            "out_of_scope": "was reverted, since that is out of scope",
+            "unsafe_file": "was reverted, since that is an unsafe file",
+            "memorised_answers": "was refused, since it hard-coded train answers",
+        }
+        return f"edit to {self.path} {outcome[self.kind]}"
 
 
 class Trace(Section):

@@ -98,6 +98,7 @@ def test_a_patch_that_avoids_the_keys_applies_to_the_real_file(tmp_path):
 def test_a_search_shows_no_model_a_key_and_its_branch_keeps_the_users_own(project, tmp_path):
     real = asker(1).replace('os.environ["OPENAI_API_KEY"]', f'"{MODEL_KEY}"') + f"\nT = '{TOKEN}'\n"
     project.write({MAIN: real, "app/deploy.pem": PRIVATE_KEY, "grader.py": f"# {TOKEN}\n" + grader_of(project)})
+    project.write({".env": "TOP_K=90"})
     project.commit()
     better = mask(MAIN, real.replace("< 1", "< 4").encode()).content.decode()
     attempts = iter([better.replace("T = ", "U = "), better])
@@ -110,7 +111,7 @@ def test_a_search_shows_no_model_a_key_and_its_branch_keeps_the_users_own(projec
         run = project.improve(models=models, budget={"trials": 1}, editor={"shape": "loop"}, goal=f"Use {TOKEN}.")
     assert (run.verdict, run.seed.scores["train"], run.trial("t1").edit.repairs) == ("improved", 0.25, 1)
     sent = json.dumps([request.body for request in server.requests]).encode()
-    assert MASK.encode() in sent
+    assert MASK.encode() in sent and b"overrides defaults in the code: TOP_K=90\\n" in sent
     everything = sent + evidence_of(run, tmp_path / "opened") + run.diff()
     assert not [key for key in (MODEL_KEY, TOKEN, *BODY) if key.encode() in everything]
     assert project.git("show", f"{run.approve().result}:{MAIN}") == real.replace("< 1", "< 4")

@@ -135,7 +135,7 @@ def show_trial(run: Run, trial: Trial, output: Output) -> None:
         "Design": hypothesis.design,
         "Reason": trial.reason,
         "Detail": trial.end and trial.end.detail,
-        "Reverted": ", ".join(f"{flag.path} ({flag.kind})" for flag in trial.flags),
+        "Flags": ", ".join(f"{flag.path} ({flag.kind})" for flag in trial.flags),
         **edit_in_words(run.journal, trial),
         "Editor's note": trial.edit and trial.edit.note,
         "Repairs": trial.edit and trial.edit.repairs,

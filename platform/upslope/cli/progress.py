@@ -99,7 +99,7 @@ class _Progress:
     def _trial_line(self, trial: Trial) -> str:
         notes = [one_line(trial.reason)] if trial.reason else []
         notes += [failures_in_words(self._journal, trial, split) for split in trial.scores]
-        notes += [f"reverted {flag.path} ({flag.kind})" for flag in trial.flags[:3]]
+        notes += [f"flagged {flag.path} ({flag.kind})" for flag in trial.flags[:3]]
         result = "; ".join(filter(None, [scores_of(trial), *notes]))
         if trial.id == SEED:
             return f"Seed: {result}"

@@ -124,8 +124,7 @@ def worth_of(dossier: Dossier, candidate: Candidate) -> tuple[str, ...]:
 
 
 def warnings_of(candidate: Candidate) -> list[str]:
-    why = {"out_of_scope": "is out of scope", "unsafe_file": "is an unsafe file"}
-    flags = [f"An edit to {flag.path} was reverted, since that {why[flag.kind]}." for flag in candidate.flags]
+    flags = [f"An {flag.in_words}." for flag in candidate.flags]
     return flags + [f"On {each.split} it misses {', '.join(each.unmet)}." for each in candidate.scores if each.unmet]
 
 

@@ -202,7 +202,7 @@ class Context:
         notes = [f"{len(better)} train items better and {len(worse)} worse than {trial.parent}"] if trial.parent else []
         if failed := trial.splits["train"].failed_items:
             notes.append(f"{failed} crashed")
-        notes += filter(None, [trial.reason, "changes outside the scope were reverted" if trial.flags else None])
+        notes += filter(None, [trial.reason, *(f"an {flag.in_words}" for flag in trial.flags[:3])])
         return "; ".join([f"{trial.status}: {totals}", *notes])
 
     def _random(self, salt: str) -> random.Random:

@@ -94,7 +94,7 @@ function flags(candidate, { sandbox }) {
   const found = candidate.flags.map((flag) => h("li.spread", h("code.prose", flag.path), pill("flag", spaced(flag.kind))));
   const unconfined = sandbox === "none" && h("li.bad", "Candidates ran with no sandbox.");
   const clean = h("p.padded.muted", "None. Nothing outside the scope was touched.");
-  return card("Flags", found.length > 0 && h("span.muted", "these edits were reverted"), found.length || unconfined ? h("ul.rows", unconfined, found) : clean);
+  return card("Flags", found.length > 0 && h("span.muted", "these edits were not kept"), found.length || unconfined ? h("ul.rows", unconfined, found) : clean);
 }
 
 function cost({ spend, budget_usd, usd_by_role, seed_scores, objective }, candidate) {

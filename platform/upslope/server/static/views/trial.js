@@ -68,6 +68,6 @@ function record(run, line, view) {
     ["Commit", view.commit && h("code", view.commit.slice(0, 12))],
     ["Spend", `${dollars(line.usd)}, ${duration(line.seconds)}`],
     ["Repairs", view.repairs && plural(view.repairs, "attempt")],
-    ["Reverted", view.flags.map((flag) => `${flag.path} (${spaced(flag.kind)})`).join("\n")],
+    ["Flags", view.flags.map((flag) => `${flag.path} (${spaced(flag.kind)})`).join("\n")],
   );
 }
