@@ -2,21 +2,28 @@
 
 import asyncio
 import re
+import threading
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from weakref import WeakKeyDictionary
 
 from upslope_evidence.editing import Answer, Finding, Step, Verifier
 from upslope_evidence.errors import OutageError, TrialError
-from upslope_evidence.records import SEED, Revision
+from upslope_evidence.records import SEED, Flag, Revision
 from upslope_workers.editors.base import Bench
+from upslope_workers.editors.memorised import TableFinder
 from upslope_workers.evaluation.checks import run_checks
+from upslope_workers.site import Site
 from upslope_workers.text import clip
 from upslope_workers.workspace.masking import MASK, changed_key_line, masked_changes
+from upslope_workers.workspace.repository import Repository
 
 PROBLEM_CHARACTERS = 3000
 # None means that there was nothing to look at.
 Result = tuple[Answer, str] | None
 PASS: Result = "pass", ""
+_FINDERS: WeakKeyDictionary[Repository, TableFinder] = WeakKeyDictionary()
+_FINDERS_LOCK = threading.Lock()
 
 
 async def verify(bench: Bench, revision: Revision, steps: Sequence[Step] | None) -> list[Finding]:
@@ -55,7 +62,7 @@ async def diff(bench: Bench, revision: Revision) -> Result:
     site, job = bench.site, bench.job
     if revision.commit == job.parent.commit and job.trial != SEED:
         return "fail", "the patch is empty: nothing in scope was changed"
-    if problem := await asyncio.to_thread(_touched_key, bench, revision):
+    if problem := await asyncio.to_thread(lambda: _memorised(bench, revision) or _touched_key(bench, revision)):
         return "fail", problem
     if (most := site.experiment.editor.diff_lines) is None or job.patch:
         return PASS
@@ -65,6 +72,39 @@ async def diff(bench: Bench, revision: Revision) -> Result:
     if (lines := sum(int(count) for count in counts if count != b"-")) > most:
         return "fail", f"the patch adds and removes {lines} lines, and editor.diff_lines allows {most}"
     return ("inconclusive", "the patch changes a binary file, which has no lines to count") if b"-" in counts else PASS
+
+
+def _memorised(bench: Bench, revision: Revision) -> str | None:
+    """Flags a table of train answers, and says what to do about it. The flag stays on the record after a repair."""
+    site = bench.site
+    repository = site.repository
+    seed = site.start.seed
+    # A solve has one task, and no labels to copy.
+    if site.experiment.data is None or site.start.task is not None or revision.commit == seed.commit:
+        return None
+    changes = repository.changes(seed, revision)
+    changed = {path: repository.read(revision, path) for path, mode in changes.items() if mode}
+    finder = _table_finder(site)
+    table = finder.find(changed, lambda: {p: repository.read(seed, p) for p in changes if p in repository.files(seed)})
+    if table is None:
+        return None
+    bench.worktree.flag([Flag(kind="memorised_answers", path=path) for path in table.paths])
+    what = "looks its input up among" if table.is_lookup else "holds"
+    return (
+        f"it hard-codes train answers: {', '.join(table.paths[:5])} {what} {table.items} train items that the seed "
+        "does not. That cannot help on new inputs. Take them out, and keep the rest of the change. A prompt may show "
+        f"up to {finder.most_examples} of them as examples."
+    )
+
+
+def _table_finder(site: Site) -> TableFinder:
+    """It is built once for each run, and lasts as long as the run's repository is open."""
+    with _FINDERS_LOCK:
+        if site.repository not in _FINDERS:
+            assert site.experiment.data
+            dev = site.items("dev") if "dev" in site.start.splits else []
+            _FINDERS[site.repository] = TableFinder(site.items("train"), dev, site.experiment.data.labels)
+        return _FINDERS[site.repository]
 
 
 def _touched_key(bench: Bench, revision: Revision) -> str | None:
