@@ -220,6 +220,8 @@ class ItemsScored(TrialEvent):
     `paid` is what the candidate's and the grader's calls cost, and `headroom` the most that one call reserved.
     `startups` are of the candidate's processes, and are no part of `paid`. No gain is counted on an item that is
     `excused` for the seed. `copied` results were not run, because every run before them had given the same result.
+    `unattributed` holds the records of calls that belong to no one item and to no start-up of the candidate. They are
+    part of `paid`. `stream` is the job's, and decides the random draws that Upslope has a say in.
     """
 
     split: Split
@@ -233,6 +235,8 @@ class ItemsScored(TrialEvent):
     excused: tuple[int, ...] = ()
     startups: tuple[Startup, ...] = ()
     copied: bool = False
+    unattributed: Hash | None = None
+    stream: int = 0
 
 
 class SplitScored(TrialEvent):
