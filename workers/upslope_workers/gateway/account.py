@@ -20,6 +20,7 @@ from upslope_workers.gateway.orders import SERVICE_ROUTE, Order
 from upslope_workers.gateway.permit import Call
 from upslope_workers.gateway.sidecar import Sidecar
 from upslope_workers.gateway.tape import Tape
+from upslope_workers.gateway.traffic import Block
 from upslope_workers.gateway.upstream import Upstream
 from upslope_workers.gateway.wire import JSON_TYPE, Refusal, encode
 
@@ -74,6 +75,7 @@ class Account:
         )
         self._next_number[digest] = number + 1
         self._replay_keys.add(f"{digest}:{number}")
+        self.grant.traffic.activity[item].rewinds.append(lambda: self.return_replay_key(f"{digest}:{number}"))
         return f"{digest}:{number}"
 
     def return_replay_key(self, key: str) -> None:
@@ -89,6 +91,9 @@ class Account:
 
     async def refuse(self, item: str | None, model: str, route: str, request: bytes, refusal: Refusal) -> None:
         """Records a call that was turned away before it became an order."""
+        item = self.grant.traffic.attribute(item)
+        if request:
+            self.grant.traffic.activity[item].blocks.append(Block(model, str(refusal)))
         if self._failed_bytes <= MAX_FAILED_BYTES:
             fields = (model, route, refusal.status, JSON_TYPE, request, refusal.body, 0, 0, 0.0, 0.0)
             await self.record(item, Recording(uuid.uuid4().hex, self.payer, None, *fields), Amount(), None)

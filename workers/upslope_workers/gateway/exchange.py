@@ -40,7 +40,7 @@ class Exchange:
         self._account = account
         self._shared = account.shared
         self._order = order
-        self._item = item
+        item = self._item = account.grant.traffic.attribute(item)
         self._key = account.take_replay_key(order, item)
         self._sender = Sender(account, self._begin_wait)
         self._wait: ExitStack | None = None
@@ -49,6 +49,7 @@ class Exchange:
         self.task = asyncio.create_task(self._run())
         self.task.add_done_callback(self._close)
         account.exchanges.add(self)
+        self._caller = account.grant.traffic.begin_wait(item, self.task)
 
     @property
     def is_in_flight(self) -> bool:
@@ -60,6 +61,7 @@ class Exchange:
 
     def abandon(self, *, abort: bool = False) -> None:
         """Nobody waits for the reply now."""
+        self._caller.hang_up(was_held=self._wait is not None)
         refusal = Refusal(499, "The call was abandoned: its caller hung up, or its grant ended.")
         self._sender.stop(refusal, abort=abort or self._order.abortable)
 
@@ -163,6 +165,7 @@ class Exchange:
 
     def _emit(self, events: bytes) -> None:
         self._end_wait()
+        self._caller.end()
         self._streaming = True
         self.output.put_nowait(events)
 

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from upslope_evidence.errors import UpslopeError
 from upslope_workers.gateway.permit import Call, Permit
+from upslope_workers.gateway.traffic import Traffic
 
 
 class Grant:
@@ -21,6 +22,7 @@ class Grant:
         self.token = f"upslope-{secrets.token_hex(24)}"
         self.fault: UpslopeError | None = None
         self.waits = Waits()
+        self.traffic = Traffic(self.waits.is_waiting)
         self._tripped = asyncio.Event()
         self._calls: defaultdict[str | None, list[Call]] = defaultdict(list)
 
@@ -57,6 +59,8 @@ class Grant:
 
     def add(self, item: str | None, call: Call) -> None:
         self._calls[item].append(call)
+        if call.status < 300:
+            self.traffic.note_answer(call.model)
 
     def trip(self, fault: UpslopeError) -> None:
         self.fault = self.fault or fault
@@ -82,6 +86,9 @@ class Waits:
         finally:
             self._advance()
             self._waiting -= Counter([item])
+
+    def is_waiting(self, item: str | None) -> bool:
+        return item in self._waiting
 
     def seconds(self, item: str | None) -> float:
         self._advance()
