@@ -117,13 +117,14 @@ class Usage:
 class ScriptedServer:
     """Answers each call with `respond(request)`, on a thread of its own. An error in `respond` is raised on exit.
 
-    `requests` lists the calls, and `billed` the usage of those answered with 200, cut ones included. The list of models
+    `requests` lists the calls, and `billed` the usage of those answered with 200, cut ones included. The list `models`
     is served without a script and appears in neither. If `key` is given, any other key gets a 401 that echoes it.
     """
 
     def __init__(self, respond, key=None):
         self.respond = respond
         self.key = key
+        self.models = []
         self.requests = []
         self.billed = []
         self.errors = []
@@ -185,7 +186,7 @@ class _Handler(BaseHTTPRequestHandler):
         if script.key and key != script.key:
             reply = Reply(f"Incorrect API key provided: {key}", status=401, error_code="invalid_api_key")
         elif path == "/v1/models":
-            reply = Reply('{"object": "list", "data": []}')
+            reply = Reply(json.dumps({"object": "list", "data": script.models}))
         else:
             script.requests.append(request)
             reply = _ask(script, request)
