@@ -10,6 +10,7 @@ import pytest
 
 import upslope
 from support.ideas import PLAIN, proposing, steps_of
+from support.limited import LIMITS
 from support.project import MAIN, solver
 from support.scripted import Reply, ScriptedServer
 from support.servers import unavailable
@@ -98,7 +99,8 @@ def test_an_agent_edits_and_repairs_in_one_metered_conversation(
     monkeypatch.setenv("PATH", f"{installed / '.bin'}:{os.environ['PATH']}")
     with ScriptedServer(lambda _: next(replies)) as server:
         vendors_at(server, monkeypatch)
-        run = project.improve(**proposing({"idea": PLAIN}), models={"editor": model or served(server)}, editor=kind)
+        spec = ({"name": model} if model else served(server)) | {"effort": "low", "max_output_tokens": 9000}
+        run = project.improve(**proposing({"idea": PLAIN}), models={"editor": spec}, editor=kind)
 
     assert [(t.status, t.reason, t.flags, t.scores.get("dev")) for t in run.trials] == [
         ("promoted", None, ["out_of_scope"], 1)
@@ -114,7 +116,25 @@ def test_an_agent_edits_and_repairs_in_one_metered_conversation(
     assert all(text in server.requests[2].text for text in ("implement: idea", "It works.", "ZeroDivisionError"))
     assert run.spend.tokens == server.tokens and run.spend.usd > 0
     assert b"hooked" not in run.diff()
+    assert all(request.cap == 9000 and 'effort": "low"' in json.dumps(request.body) for request in server.requests)
     assert knocks == [f"POST {path}"] * 4
+
+
+def test_an_agent_outlasts_a_broken_stream_gets_more_room_and_is_scored_when_its_context_is_full(project, installed):
+    writes = Reply("Thinking.", [SHELLS["claude-code"](f"sed -i 's|< 1|< 4|' {MAIN}")], thinking_tokens=20_000)
+
+    def respond(request):
+        if len(server.requests) == 1:
+            return Reply("Let me think about this.", stream_error="overloaded_error")
+        return LIMITS["vllm"](200_000, 1000, 100_000) if request.tool_results else writes
+
+    with ScriptedServer(respond) as server:
+        server.models = [{"id": "scripted", "max_model_len": 100_000}]
+        editor = {"kind": "claude-code", "mounts": [str(installed.parent)]}
+        run = project.improve(**proposing({"idea": PLAIN}), models={"editor": served(server)}, editor=editor)
+    assert [(t.status, t.reason, t.scores.get("dev")) for t in run.trials] == [("promoted", None, 1)]
+    assert run.trial("t1").edit.note.startswith("The editor did not finish")
+    assert list(dict.fromkeys(request.cap for request in server.requests))[:2] == [16_384, 50_000]
 
 
 def test_an_agent_that_asks_or_never_stops_or_is_refused_is_queued(project, installed):

@@ -139,8 +139,8 @@ class Conversation:
         effort = self._spec.effort
         if effort is None:
             return {}
-        if not self._spec.hosted and not model.profile.get("supports_thinking"):
-            # A self-served model can have any name, and pydantic-ai drops `thinking` for a name that it does not know.
+        if not (model.profile.get("supports_thinking") or model.profile.get("thinking_always_enabled")):
+            # pydantic-ai would drop `thinking` for a name that it does not know, such as a new or self-served model's.
             return {"openai_reasoning_effort": effort}
         return {"thinking": False if effort == "none" else effort}
 

@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Self
 
 import aiohttp
 
@@ -13,19 +14,31 @@ from upslope_workers.gateway.upstream import PROBE_SECONDS, model_headers, model
 # Each call reserves the cost of its whole cap, so a cap may be only a share of the budget.
 FIRST_CAP_SHARE = 0.08
 LARGEST_CAP_SHARE = 0.4
+CAP_GROWTH = 4
 SMALLEST_CAP_TOKENS = 4096
 # Several vendors reject a larger cap than this.
 LARGEST_CAP_TOKENS = 64_000
+# The gateway does most retrying, but must pass on an error in the middle of a stream.
+STREAM_RETRIES = 4
 
 _served_windows: dict[ModelSpec, int | None] = {}
 
 
 @dataclass(frozen=True)
 class ReplyCaps:
-    """A request starts with the cap `first`, which grows up to `largest` while replies are cut off."""
+    """A request starts with the cap `first`, which grows while replies are cut off and shrinks while it is rejected."""
 
+    smallest: int
     first: int
     largest: int
+
+    @classmethod
+    def fixed(cls, tokens: int) -> Self:
+        return cls(tokens, tokens, tokens)
+
+    def after_cut(self, cap: int) -> int:
+        """The cap to ask with after a reply was cut off at `cap`."""
+        return min(self.largest, CAP_GROWTH * cap)
 
 
 def reply_caps(
@@ -37,17 +50,16 @@ def reply_caps(
     """
     if spec.is_small and expected_tokens:
         # A small model that runs past a short reply is repeating itself, and more room would only prolong that.
-        cap = min(expected_tokens, spec.output_limit)
-        return ReplyCaps(cap, cap)
+        return ReplyCaps.fixed(min(expected_tokens, spec.output_limit))
     if spec.max_output_tokens:
-        return ReplyCaps(spec.max_output_tokens, spec.max_output_tokens)
+        return ReplyCaps.fixed(spec.max_output_tokens)
     affordable = _affordable_tokens(spec, budget)
-    first = min(spec.output_limit, max(SMALLEST_CAP_TOKENS, int(FIRST_CAP_SHARE * affordable)))
-    largest = min(LARGEST_CAP_TOKENS, spec.context_limit // 2, int(LARGEST_CAP_SHARE * affordable))
+    first = min(spec.output_limit, max(SMALLEST_CAP_TOKENS, round(FIRST_CAP_SHARE * affordable)))
+    largest = min(LARGEST_CAP_TOKENS, spec.context_limit // 2, round(LARGEST_CAP_SHARE * affordable))
     largest = max(first, largest)
     if expected_tokens and not thinks:
         first = min(first, expected_tokens)
-    return ReplyCaps(first, largest)
+    return ReplyCaps(min(first, SMALLEST_CAP_TOKENS), first, largest)
 
 
 def _affordable_tokens(spec: ModelSpec, budget: Budget) -> float:

@@ -84,6 +84,11 @@ class Trajectory:
         calls = self.calls()
         return bool(calls) and calls[-1].status != HTTPStatus.OK
 
+    def was_cut_off(self, cap: int) -> bool:
+        """Whether its latest reply used all of this output cap."""
+        calls = self.calls()
+        return bool(calls) and calls[-1].output_tokens >= cap
+
     def out_of_turns(self, turns: int) -> CutShortError:
         return CutShortError("turns", f"it used all of its {turns} turns ({self.key}.turns)")
 

@@ -57,21 +57,40 @@ class Session:
         self._model = model
         self._memory = memory
         self._id: str | None = None
+        self._cap = 0
         for name, text in ADAPTERS[kind].files.items():
             (memory / name).parent.mkdir(parents=True, exist_ok=True)
             (memory / name).write_text(text)
 
     async def ask(self, errand: Errand, prompt: str) -> str:
-        """Returns its last message. Raises TrialError unless it came to a proper end."""
-        site, trajectory = errand.site, errand.trajectory
-        kind, reading = self._kind, Reading(trajectory)
-        adapter = ADAPTERS[kind]
-        program, needed = _locate(adapter, errand)
+        """Returns its last message. Raises TrialError unless it came to a proper end.
+
+        An agent that stops at a reply which was cut off is started again with a larger cap.
+        """
+        trajectory, kind = errand.trajectory, self._kind
         model = await with_served_window(self._model)
-        reply_tokens = reply_caps(model, site.start.experiment.budget).first
-        start = Start(model, reply_tokens, self._memory, self._id, errand.may_edit)
-        arguments, env = adapter.command(start)
-        argv = ["sh", "-c", WITH_GATEWAY, kind, str(program), *arguments]
+        caps = reply_caps(model, errand.site.start.experiment.budget)
+        self._cap = self._cap or caps.first
+        reading, problem = await self._run(errand, model, prompt)
+        while reading.session and trajectory.was_cut_off(self._cap) and self._cap < caps.largest:
+            self._id, self._cap = reading.session, caps.after_cut(self._cap)
+            reading, problem = await self._run(errand, model, render(__package__, "cut_off"))
+        if reading.error:
+            # An agent reports a full context window, a cut reply and a refusal alike, as an error of its model.
+            raise CutShortError("editor", f"{kind} failed: {clip(reading.error, NOTE_CHARACTERS)}")
+        if problem or not reading.has_ended:
+            message = f"{kind} {problem or 'exited before it had finished'}"
+            raise CutShortError("editor", message) if trajectory.was_turned_away() else TrialError(message)
+        self._id = reading.session
+        return errand.site.scrub(reading.answer, errand.tree)
+
+    async def _run(self, errand: Errand, model: ModelSpec, prompt: str) -> tuple[Reading, str | None]:
+        """Runs the agent's program once. Returns what it reported, and what went wrong with it, if anything did."""
+        site, trajectory = errand.site, errand.trajectory
+        adapter, reading = ADAPTERS[self._kind], Reading(trajectory)
+        program, needed = _locate(adapter, errand)
+        arguments, env = adapter.command(Start(model, self._cap, self._memory, self._id, errand.may_edit))
+        argv = ["sh", "-c", WITH_GATEWAY, self._kind, str(program), *arguments]
         launch = launch_of(errand, argv, readable=needed, writable=[self._memory], env=env)
         first_step = len(trajectory.steps)
         work = asyncio.ensure_future(follow(site, launch, prompt, lambda line: adapter.read(decode(line), reading)))
@@ -81,14 +100,7 @@ class Session:
             await cancel(work)
             trajectory.scrub(first_step, lambda text: site.scrub(text, errand.tree))
         raise_fault(trajectory.grant)
-        if reading.error:
-            # An agent reports a full context window, a cut reply and a refusal alike, as an error of its model.
-            raise CutShortError("editor", f"{kind} failed: {clip(reading.error, NOTE_CHARACTERS)}")
-        if problem or not reading.has_ended:
-            message = f"{kind} {problem or 'exited before it had finished'}"
-            raise CutShortError("editor", message) if trajectory.was_turned_away() else TrialError(message)
-        self._id = reading.session
-        return site.scrub(reading.answer, errand.tree)
+        return reading, problem
 
 
 async def _within_turns(work: "asyncio.Future[str | None]", trajectory: Trajectory) -> str | None:

@@ -9,8 +9,6 @@ from upslope_evidence.model_spec import ModelSpec, Provider
 from upslope_workers.editors.base import Trajectory
 from upslope_workers.gateway.wire import Json
 
-# The gateway does most retrying, but must pass on an error in the middle of a stream.
-STREAM_RETRIES = 2
 Command = tuple[list[str], dict[str, str]]  # Arguments and variables. GATEWAY_URL is filled in, in both.
 
 

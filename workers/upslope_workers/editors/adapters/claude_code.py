@@ -1,7 +1,8 @@
 """Claude Code, which speaks Messages."""
 
 from upslope_evidence.editing import Action, Step
-from upslope_workers.editors.adapters.base import STREAM_RETRIES, Adapter, Command, Reading, Start
+from upslope_workers.asking.limits import STREAM_RETRIES
+from upslope_workers.editors.adapters.base import Adapter, Command, Reading, Start
 from upslope_workers.gateway.wire import Json, as_list, as_object
 from upslope_workers.text import as_text
 

@@ -71,6 +71,7 @@ def read(event: Json, reading: Reading) -> None:
         reading.finish(part.get("id"), as_text(state.get("output", state.get("error", ""))))
     elif kind in ("step_start", "step_finish"):
         reading.has_ended = kind == "step_finish" and part.get("reason") != "tool-calls"
+        reading.error = None  # It reports a full context window as an error, and then compacts its history and goes on.
     elif kind == "error":
         error = as_object(event.get("error"))
         reading.has_ended, reading.error = True, as_text(as_object(error.get("data")).get("message") or error)
