@@ -71,6 +71,10 @@ def rows_of(path: Path, columns: Columns) -> Iterator[tuple[int, dict[str, str]]
         yield line, {name: cell for name, cell in zip(names, cells, strict=False) if name}
 
 
+def separator_of(path: Path, columns: Columns) -> str:
+    return _find_header(path, columns).separator
+
+
 def likeliest_header(path: Path) -> Header:
     """Going by shape alone: the first row that is as wide as most, under the separator that gives even rows."""
     top, found = _top(path), []

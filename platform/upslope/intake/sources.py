@@ -2,17 +2,18 @@
 
 import difflib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from upslope.intake import folders, hub
-from upslope.intake.separated import Columns, plain
-from upslope.intake.tables import MAX_ITEMS, Record, check_count, parse_json, records_of
+from upslope.intake.decimal_commas import with_decimal_points
+from upslope.intake.separated import Columns, plain, separator_of
+from upslope.intake.tables import MAX_ITEMS, Record, check_count, form_of, parse_json, records_of
 from upslope_evidence.errors import InputError
 from upslope_evidence.experiment import Data
 
-# Leading zeros are allowed, since a number was asked for. A comma is not, since 1,234 has two meanings.
+# Leading zeros are allowed, since a number was asked for. A comma that is still there has two meanings.
 NUMBER = re.compile(r"[-+]?(\d{1,300}(\.\d*)?|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 
 
@@ -25,20 +26,32 @@ class Entry(NamedTuple):
     files: tuple[Path, ...] = ()
 
 
-def entries_in(source: Path, columns: Columns, files: Sequence[str] = ()) -> Iterator[Entry]:
-    """With their fields as they are written."""
+def entries_in(
+    source: Path, columns: Columns, files: Sequence[str] = (), types: Mapping[str, str] | None = None
+) -> Iterator[Entry]:
+    """Yields fields as they are written. Given the experiment's `types`, decimal commas become points."""
     is_folder = source.is_dir()
     tables = hub.shards_of(source) if hub.is_on_hub(source) else folders.shards_in(source) if is_folder else [source]
     check_count(tables, columns)
     for table in tables:
         folder = table.parent
-        yield from (Entry(record, folder) for record in records_of(table, columns))
+        yield from (Entry(record, folder) for record in _records_in(table, columns, types))
     cases = folders.cases_in(source) if is_folder and not tables else {}
     if len(cases) > MAX_ITEMS:
         raise InputError(f"{source} has over the limit of {MAX_ITEMS:,} items. Use a sample of them.")
     for name, case in cases.items():
         record = Record(str(source / name), folders.fields_of(case, files), "columns")
         yield Entry(record, next(iter(case.values())).parent, name, tuple(file.resolve() for file in case.values()))
+
+
+def _records_in(table: Path, columns: Columns, types: Mapping[str, str] | None) -> Iterable[Record]:
+    if types is None or form_of(table) != "cells":
+        return records_of(table, columns)
+    if records := list(records_of(table, columns)):
+        kinds = {plain(name): kind for name, kind in types.items()}
+        written = {name: kinds[plain(name)] for name in records[0].fields if plain(name) in kinds}
+        with_decimal_points(records, separator_of(table, columns), written)
+    return records
 
 
 class Reader:
@@ -53,7 +66,7 @@ class Reader:
 
     def read(self, source: Path) -> Iterator[Entry]:
         width = 0
-        for entry in entries_in(source, dict.fromkeys(self._named, ()), self._data.files):
+        for entry in entries_in(source, dict.fromkeys(self._named, ()), self._data.files, self._data.types):
             place, fields, form = entry.record
             width = width or len(fields)
             if form == "cells" and len(fields) != width:
