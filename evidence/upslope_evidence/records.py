@@ -29,20 +29,45 @@ class Item(Section):
     files: dict[str, tuple[Hash, ...]] = {}
 
 
+class LeftOut(Section):
+    """How many items were kept out of a split, so that it holds only what the search cannot have seen.
+
+    `duplicates` are the same as an item of an earlier split. `seen` were in the train or dev split of the runs
+    `seen_by`, from which the change may descend.
+    """
+
+    duplicates: int = 0
+    seen: int = 0
+    seen_by: tuple[str, ...] = ()
+
+
 class Dataset(Section):
     """A split. Events refer to an item by its place in the blob `items`.
 
     `sketch` holds the lowest item fingerprints, which tell the same data apart from other data even when some
-    rows have been added or taken away.
+    rows have been added or taken away. `text_sketch` does so for their texts, whatever the columns are. `same_as`
+    names the `items` of earlier test splits in the store that were found, row by row, to be the same data.
     """
 
     items: Hash
     size: int
     groups: int
     sketch: tuple[str, ...]
+    text_sketch: tuple[str, ...] = ()
+    same_as: tuple[Hash, ...] = ()
+    left_out: LeftOut = LeftOut()
 
     def overlaps(self, other: "Dataset") -> bool:
-        return 4 * len(set(self.sketch) & set(other.sketch)) >= min(len(self.sketch), len(other.sketch))
+        """Whether the two are the same data: about a quarter of the smaller one's items are in the other."""
+        if self.items in (other.items, *other.same_as) or other.items in self.same_as:
+            return True
+        # A few texts among many items, such as remarks, do not stand for the items.
+        has_texts = all(2 * len(each.text_sketch) >= len(each.sketch) for each in (self, other))
+        return _overlap(self.sketch, other.sketch) or (has_texts and _overlap(self.text_sketch, other.text_sketch))
+
+
+def _overlap(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
+    return 4 * len(set(one) & set(other)) >= max(1, min(len(one), len(other)))
 
 
 class StoredMount(Section):

@@ -7,7 +7,7 @@ from upslope_evidence.base import Section
 from upslope_evidence.events import Ending, Verdict, WorthMeasured
 from upslope_evidence.experiment import Split
 from upslope_evidence.journal import Journal
-from upslope_evidence.records import Cost, Fork, Gain, Kept
+from upslope_evidence.records import Cost, Fork, Gain, Kept, LeftOut
 from upslope_evidence.solution import Solution, solution_of
 from upslope_evidence.trial import Trial, TrialStatus
 
@@ -66,6 +66,7 @@ class Summary(Section):
     sandbox: str | None
     uncommitted: list[str]
     test_opened_before: int | None
+    left_out: dict[Split, LeftOut]
 
 
 def status_of(journal: Journal) -> tuple[RunStatus, str | None]:
@@ -109,6 +110,7 @@ def summarise(journal: Journal) -> Summary:
         sandbox=state.sandbox,
         uncommitted=list(state.start.origin.uncommitted),
         test_opened_before=verdict.opened_before if verdict else None,
+        left_out={split: dataset.left_out for split, dataset in state.start.splits.items() if split != "train"},
     )
 
 
