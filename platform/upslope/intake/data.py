@@ -1,91 +1,142 @@
 """Reading the splits, and refusing data that would make a verdict meaningless."""
 
 import hashlib
+import heapq
 import json
 import os
-import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from upslope.intake.sources import Entry, Reader
+from upslope.intake.splitting.columns import is_bookkeeping as is_bookkeeping
+from upslope.intake.splitting.dealing import (
+    Cluster,
+    clusters_of,
+    deal_by_draw,
+    digest_of,
+    set_dev_aside,
+    without_duplicates,
+)
+from upslope.intake.splitting.identity import Table
+from upslope.intake.splitting.normal_form import folded
 from upslope.intake.tables import MAX_ITEMS as MAX_ITEMS
 from upslope.intake.tables import Record
 from upslope.intake.text import MAX_DATA_BYTES, too_large
 from upslope_evidence.blobs import Blobs
 from upslope_evidence.errors import InputError
 from upslope_evidence.experiment import SPLITS, Data, Experiment, Split
-from upslope_evidence.records import Dataset, Item
-from upslope_workers.text import as_text
+from upslope_evidence.records import Dataset, Item, LeftOut
 from upslope_workers.workspace.folders import store_folder
 
 SKETCH_SIZE = 64
 DEFAULT_SAMPLES = 3
 FEWEST_TEST_SAMPLES = 10
-# Fields that number or file a row, and so do not make it a different item.
-BOOKKEEPING = re.compile(
-    r"_?(id|idx|index|qid|uid|uuid|no|split|unnamed: 0|row|(row|item|example|sample|question|query|task|case)_?id)",
-    re.IGNORECASE,
-)
 _canonical = json.JSONEncoder(sort_keys=True, allow_nan=False, check_circular=False).encode
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """`fingerprint` covers what a candidate sees of the item, apart from its id. `content` covers its labels too, and
-    leaves out all bookkeeping.
-    """
+    """`fingerprint` covers exactly what a candidate sees of the item, apart from its id."""
 
     item: Item
     place: str
     fingerprint: str
-    content: str = ""
     paths: tuple[Path, ...] = ()
 
 
+class SplitRows(list[Row]):
+    """A split's rows, with the number that were left out of it because an earlier split has the same item."""
+
+    def __init__(self, rows: Iterable[Row] = (), duplicates: int = 0) -> None:
+        super().__init__(rows)
+        self.duplicates = duplicates
+
+
+@dataclass(frozen=True)
+class AllRows:
+    """The rows of all of an experiment's sources, one after another. `sizes` says how many each source has."""
+
+    data: Data
+    rows: list[Row]
+    sizes: dict[Split, int]
+    table: Table
+    clusters: list[Cluster]
+
+    def split(self, earlier: Mapping[int, Split]) -> dict[Split, list[Row]]:
+        """Rows keep the `earlier` splits, which are given by position, unless the user has put them in another."""
+        dealt = _deal(self.clusters, self.data, earlier) if self.data.path else _as_given(self, earlier)
+        kept = without_duplicates(dealt, self.table)
+        if empty := [split for split in dealt if not kept[split]]:
+            _refuse_duplicates(empty[0], dealt, self)
+        return {
+            split: SplitRows((self.rows[number] for number in kept[split]), len(numbers) - len(kept[split]))
+            for split, numbers in dealt.items()
+        }
+
+
 def read_splits(experiment: Experiment, blobs: Blobs) -> dict[Split, list[Row]]:
+    """Returns the splits as they would be in an empty store."""
+    return _samples(experiment) if experiment.data is None else read_rows(experiment, blobs).split({})
+
+
+def read_rows(experiment: Experiment, blobs: Blobs) -> AllRows:
     data = experiment.data
-    if data is None:
-        return _samples(experiment)
+    assert data
     if holders := [path for path in data.on_disk if experiment.repo.is_relative_to(path)]:
         raise InputError(f"{holders[0]} holds the repository itself. Put the data in a folder of its own.", key="data")
     reader = Reader(data)
     if data.path:
-        splits = _divide(_read(data.path, "path", reader, data, blobs), data)
+        given: dict[Split, list[Row]] = {"train": _read(data.path, "path", reader, data, blobs)}
     else:
-        splits = {split: _read(path, split, reader, data, blobs) for split in SPLITS if (path := getattr(data, split))}
-    _check_disjoint(splits, data)
-    _check_alike(splits, data)
-    if "dev" not in splits:
-        splits["train"], splits["dev"] = _set_aside(splits["train"])
-    return splits
+        given = {split: _read(path, split, reader, data, blobs) for split in SPLITS if (path := getattr(data, split))}
+        _check_alike(given, data)
+    rows = [row for split_rows in given.values() for row in split_rows]
+    table = Table([row.item for row in rows], data.labels, data.group)
+    clusters = clusters_of(table)
+    _name_groups(rows, clusters)
+    return AllRows(data, rows, {split: len(split_rows) for split, split_rows in given.items()}, table, clusters)
 
 
-def store_split(rows: list[Row], blobs: Blobs) -> Dataset:
+def store_split(rows: Sequence[Row], blobs: Blobs) -> Dataset:
     """Items are stored in the order of their hashes, so that their order tells a candidate nothing about labels."""
-    items = sorted((vars(row.item) for row in rows), key=_digest)
+    items = sorted((vars(row.item) for row in rows), key=digest_of)
     return Dataset(
         items=blobs.put_json(items),
         size=len(rows),
         groups=len({row.item.group for row in rows}),
-        sketch=tuple(sorted({row.fingerprint for row in rows})[:SKETCH_SIZE]),
+        sketch=tuple(heapq.nsmallest(SKETCH_SIZE, {row.fingerprint for row in rows})),
+        text_sketch=tuple(heapq.nsmallest(SKETCH_SIZE, text_marks(rows))),
+        left_out=LeftOut(duplicates=rows.duplicates if isinstance(rows, SplitRows) else 0),
     )
+
+
+def text_marks(rows: Sequence[Row]) -> set[str]:
+    """Returns a hash of each sentence-like text that only one of the rows has, whatever its column is called."""
+    texts = Counter(text for row in rows for text in set(_texts_in(row.item.fields)))
+    single = (text.casefold().split() for text, count in texts.items() if count == 1)
+    joined = (" ".join(words) for words in single if sum(map(str.isalpha, words[:10])) >= 3)
+    return {hashlib.sha256(text.encode(errors="replace")).hexdigest()[:20] for text in joined}
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    for part in value.values() if isinstance(value, dict) else value:
+        if isinstance(part, str):
+            yield part
+        elif isinstance(part, dict | list):
+            yield from _texts_in(part)
 
 
 def inputs_of(fields: dict[str, Any], labels: Sequence[str]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if name not in labels and not is_bookkeeping(name)}
 
 
-@lru_cache(maxsize=4096)
-def is_bookkeeping(name: str) -> bool:
-    return bool(BOOKKEEPING.fullmatch(name.replace(" ", "_")) or BOOKKEEPING.fullmatch(name))
-
-
 def fingerprint_of(fields: dict[str, Any], labels: Sequence[str], place: str) -> str:
     inputs = {name: value for name, value in fields.items() if name not in labels}
-    return _digest({name: value for name, value in inputs.items() if name.lower() != "id"} or inputs or place)
+    return digest_of({name: value for name, value in inputs.items() if name.lower() != "id"} or inputs or place)
 
 
 def _samples(experiment: Experiment) -> dict[Split, list[Row]]:
@@ -94,7 +145,7 @@ def _samples(experiment: Experiment) -> dict[Split, list[Row]]:
     sizes = (count, count, max(count, FEWEST_TEST_SAMPLES))
     return {
         split: [
-            Row(Item(id=str(n), group=str(n), fields={"seed": n}), "", _digest([str(experiment.repo), n]))
+            Row(Item(id=str(n), group=str(n), fields={"seed": n}), "", digest_of([str(experiment.repo), n]))
             for n in range(number * count, number * count + size)
         ]
         for number, (split, size) in enumerate(zip(SPLITS, sizes, strict=True))
@@ -150,19 +201,13 @@ def _row(entry: Entry, number: str, data: Data, blobs: Blobs) -> Row:
     whole = fields | files
     try:
         fingerprint = fingerprint_of(whole, data.labels, place)
-        content = _digest([inputs_of(whole, data.labels) or fingerprint, [whole[label] for label in data.labels]])
-        # Items that are the same are one piece of evidence, not several.
-        group = _digest(word) if data.group and (word := _folded(fields[data.group])) else content
+        content = digest_of([inputs_of(whole, data.labels) or fingerprint, [whole[label] for label in data.labels]])
+        group = digest_of(word) if data.group and (word := folded(fields[data.group])) else content
         name = entry.name or next((v for k, v in fields.items() if k.lower() == "id" and v not in (None, "")), number)
         item = Item(id=str(name), group=group, fields=fields, files=files)
     except ValueError:
         raise InputError(f"{place}: This item has a number that is too large. Put it in quotes.") from None
-    return Row(item, place, fingerprint, content, (*entry.files, *(path for each in named.values() for path in each)))
-
-
-def _folded(value: Any) -> str:
-    """Equal for 7 and "7", and whatever the case and spacing."""
-    return "" if value is None else " ".join(as_text(value).casefold().split())
+    return Row(item, place, fingerprint, (*entry.files, *(path for each in named.values() for path in each)))
 
 
 def _paths(value: Any, folder: Path, place: str, field: str) -> list[Path]:
@@ -178,39 +223,58 @@ def _paths(value: Any, folder: Path, place: str, field: str) -> list[Path]:
     return paths
 
 
-def _divide(rows: list[Row], data: Data) -> dict[Split, list[Row]]:
-    """An item's split follows from the seed and its own group or inputs alone, so no other row can move it."""
-    shares, lots = data.split, dict[str, list[Row]]()
-    for row in rows:
-        inputs = inputs_of(row.item.fields | row.item.files, data.labels)
-        alike = sorted(filter(None, map(_folded, inputs.values()))) or row.fingerprint
-        has_group = row.item.group != row.content
-        lots.setdefault(_digest([shares.seed, row.item.group if has_group else alike]), []).append(row)
-    splits: dict[Split, list[Row]] = {split: [] for split in SPLITS}
-    # The digest's start picks the sample and its end the split, so that neither sways the other.
-    for digest in sorted(lots)[: shares.most]:
-        draw = int(digest[-10:], 16) / 16**10
-        splits["test" if draw < shares.test else "dev" if draw >= 1 - shares.dev else "train"] += lots[digest]
-    if empty := [split for split in SPLITS if not splits[split]]:
+def _name_groups(rows: list[Row], clusters: Sequence[Cluster]) -> None:
+    """Gives the rows of each cluster one group, since they are one piece of evidence and not several."""
+    taken: set[str] = set()
+    for cluster in clusters:
+        name = min(rows[number].item.group for number in cluster.rows)
+        if name in taken:
+            name = digest_of([name, cluster.key, len(taken)])
+        taken.add(name)
+        for number in cluster.rows:
+            if (row := rows[number]).item.group != name:
+                rows[number] = replace(row, item=row.item.model_copy(update={"group": name}))
+
+
+def _deal(clusters: Sequence[Cluster], data: Data, earlier: Mapping[int, Split]) -> dict[Split, list[int]]:
+    dealt = deal_by_draw(clusters, data.split, earlier)
+    if empty := [split for split in SPLITS if not dealt[split]]:
         what = f"values of {data.group}" if data.group else "inputs"
-        message = f"{data.path} has {len(lots)} different {what}, and none falls to {empty[0]}. Add more items."
-        raise InputError(message, key="data.path")
-    return splits
+        kept = ", since items keep the splits that they had in earlier runs" if earlier else ""
+        message = f"{data.path} has {len(clusters)} different {what}, and none falls to {empty[0]}{kept}."
+        advice = "Add more items, or choose another data.split.seed." if earlier else "Add more items."
+        raise InputError(f"{message} {advice}", key="data.path")
+    return dealt
 
 
-def _check_disjoint(splits: dict[Split, list[Row]], data: Data) -> None:
-    seen: dict[str, tuple[Split, Row]] = {}
-    advice = f"Take one out, or give them the same {data.group}." if data.path else "Keep it in one split only."
-    for split, rows in splits.items():
-        for row in rows:
-            keys = dict.fromkeys((row.fingerprint, row.content), "has the same inputs")
-            for key, what in ({row.item.group: f"has the same {data.group}"} | keys).items():
-                other_split, other = seen.setdefault(key, (split, row))
-                if other_split != split:
-                    raise InputError(
-                        f"{row.place}: {split} item {row.item.id} {what} as {other_split} item {other.item.id} "
-                        f"({other.place}). {advice}"
-                    )
+def _as_given(read: AllRows, earlier: Mapping[int, Split]) -> dict[Split, list[int]]:
+    """Returns the positions of each split's rows. Without a dev split, one is set aside from train."""
+    sizes = read.sizes
+    ends = accumulate(sizes.values())
+    dealt = {split: list(range(end - sizes[split], end)) for split, end in zip(sizes, ends, strict=True)}
+    if "dev" in sizes:
+        return dealt
+    parts = (Cluster(cluster.key, [n for n in cluster.rows if n < sizes["train"]]) for cluster in read.clusters)
+    train = [cluster for cluster in parts if cluster.rows]
+    if len(train) < 2:
+        raise InputError("A dev split cannot be set aside from one item or group. Add items.", key="data.train")
+    return dealt | set_dev_aside(train, earlier)
+
+
+def _refuse_duplicates(split: Split, dealt: Mapping[Split, list[int]], read: AllRows) -> NoReturn:
+    rows = read.rows
+    table = read.table
+    number = dealt[split][0]
+    others = [(name, other) for name in SPLITS[: SPLITS.index(split)] for other in dealt[name]]
+    same = [(name, other) for name, other in others if table.identities[other] == table.identities[number]]
+    groups = table.groups or ()
+    name, other = same[0] if same else next(each for each in others if groups[each[1]] == groups[number])
+    shared = "inputs" if same else read.data.group
+    raise InputError(
+        f"{rows[number].place}: {split} item {rows[number].item.id} has the same {shared} as "
+        f"{name} item {rows[other].item.id} ({rows[other].place}). Every {split} item repeats one of an earlier split, "
+        f"so nothing is left of {split}. Give it items of its own."
+    )
 
 
 def _check_alike(splits: dict[Split, list[Row]], data: Data) -> None:
@@ -224,16 +288,3 @@ def _check_alike(splits: dict[Split, list[Row]], data: Data) -> None:
                 f"{rows[0].place}: The {split} items have {min(novel)!r} and no {min(absent)!r}, which all train items "
                 "have. Give the splits the same fields."
             )
-
-
-def _set_aside(rows: list[Row]) -> tuple[list[Row], list[Row]]:
-    """A third of the groups become the dev split."""
-    groups = sorted({row.item.group for row in rows})
-    if len(groups) < 2:
-        raise InputError("A dev split cannot be set aside from one item or group. Add items.", key="data.train")
-    dev = set(groups[: max(1, len(groups) // 3)])
-    return [row for row in rows if row.item.group not in dev], [row for row in rows if row.item.group in dev]
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(_canonical(value).encode()).hexdigest()[:20]

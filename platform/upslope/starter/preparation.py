@@ -6,16 +6,19 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
 
+from upslope.intake.splitting.dealing import Cluster, clusters_of, deal_in_order
+from upslope.intake.splitting.identity import Table
+from upslope.intake.splitting.normal_form import folded
 from upslope.intake.tables import Columns, read_table
 from upslope.starter.downloads import cached_path, download
 from upslope_evidence.errors import InputError
 from upslope_evidence.experiment import SPLITS, Environment
+from upslope_evidence.records import Item
 from upslope_workers.sandbox.environment import find_interpreter
 
 Row = dict[str, Any]
@@ -63,18 +66,20 @@ class Preparation:
     ) -> dict[str, list[Row]]:
         """Deals the rows out in proportion to `shares`, in a seeded order that does not depend on the order given.
 
-        Rows whose `by` is the same, apart from case and spacing, stay together. `most` caps the number of such groups.
+        Rows whose `by` is the same or a near-duplicate stay together. `most` caps the number of such groups.
         """
-        groups: dict[str, list[Row]] = {}
-        for row in rows:
-            key = " ".join(str(row[by]).casefold().split())
-            groups.setdefault(hashlib.sha256(f"{self.seed} {key}".encode()).hexdigest(), []).append(row)
-        order = sorted(groups)[:most]
-        ends = [round(len(order) * end / sum(shares.values())) for end in accumulate(shares.values(), initial=0)]
-        parts = dict(zip(shares, (order[start:end] for start, end in pairwise(ends)), strict=True))
+        rows = list(rows)
+        items = [Item(id="", group="", fields={by: row[by]}) for row in rows]
+
+        def draw(cluster: Cluster) -> str:
+            text = min(folded(rows[number][by]) for number in cluster.rows)
+            return hashlib.sha256(f"{self.seed} {text}".encode()).hexdigest()
+
+        clusters = sorted(clusters_of(Table(items, labels=())) if rows else [], key=draw)[:most]
+        parts = deal_in_order(clusters, shares)
         if not all(parts.values()):
-            raise InputError(f"The data has {len(order)} different values of {by}: too few to split. Add more rows.")
-        return {name: [row for key in keys for row in groups[key]] for name, keys in parts.items()}
+            raise InputError(f"The data has {len(clusters)} different values of {by}: too few to split. Add more rows.")
+        return {name: [rows[number] for number in numbers] for name, numbers in parts.items()}
 
     def write(self, name: str, rows: Iterable[Row]) -> None:
         """Writes JSON Lines, at a path from data/."""

@@ -1,0 +1,161 @@
+"""Indexing texts by their pairs of adjacent words, to weigh what two texts share and to find those worth comparing."""
+
+import math
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upslope.intake.splitting.word_edits import most_edits
+
+HASHES = 16
+MOST_COMPARISONS_PER_TEXT = 12
+FEW_TEXTS = 8
+# More versions of one text than this are the instances of a template. The limit is lower in a small data set.
+MOST_VERSIONS = 50
+# A number, a code or an operator. Changing one makes another problem, as changing an ordinary word need not.
+QUANTITY = re.compile(r"(?!https?:).*\d|[-+*/<>=^%]")
+Numbers = NDArray[np.integer[Any]]
+
+
+class Overlap(NamedTuple):
+    """What two texts share. It is distinctive if chance cannot explain it. Its prose is the part without numbers."""
+
+    weight: float
+    is_distinctive: bool
+    has_distinctive_prose: bool
+    has_rare_bigram: bool
+    rarest_word_uses: int
+
+
+class Bigrams:
+    """A bigram's weight is half of its inverse document frequency, since each word is in two bigrams."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._size = len(texts)
+        self._random = np.random.default_rng(0)
+        self.most_versions = min(max(self._size // 10, FEW_TEXTS), MOST_VERSIONS)
+        # Among all pairs of texts, chance alone is unlikely to give one whose shared bigrams weigh this much.
+        self._distinctive_weight = 2 * math.log(self._size) + 2
+
+        self._words, self._starts, vocabulary = _numbered(texts)
+        self._is_quantity = np.array([bool(QUANTITY.match(word)) for word in vocabulary])
+        width = len(vocabulary)
+        pairs, self._bigrams = _distinct(self._words[:-1].astype(np.int64) * width + self._words[1:])
+        self._is_prose = ~(self._is_quantity[pairs // width] | self._is_quantity[pairs % width])
+
+        # Each word and bigram counts once in a text, however often it occurs there.
+        owners = np.repeat(np.arange(self._size), np.diff(self._starts))
+        self._word_counts = np.bincount(_sorted_set(owners * width + self._words[:-1]) % width)
+        owners, bigrams = np.divmod(_sorted_set(owners * len(pairs) + self._bigrams), len(pairs))
+        self.counts = np.bincount(bigrams)
+        self._weights = np.log(self._size / self.counts) / 2
+        self.most_rare_uses = min(self.most_versions, self._size // 2)
+        self._is_rare = (self.counts > 1) & (self.counts <= self.most_rare_uses)
+        # Frequent bigrams that occur in the very same texts are one stock phrase, and share one word's weight.
+        signatures = np.bincount(bigrams, self._random.integers(2**24, size=self._size)[owners])
+        frequent = np.flatnonzero(self.counts > FEW_TEXTS)
+        _, phrases = _distinct(signatures[frequent].astype(np.int64))
+        self._weights[frequent] /= np.maximum(1, np.bincount(phrases)[phrases] / 2)
+
+    def of(self, text: int) -> Numbers:
+        """Returns a text's bigrams in order. Word number n is in bigrams n and n + 1."""
+        return self._bigrams[self._starts[text] : self._starts[text + 1]]
+
+    def weight(self, bigrams: Numbers) -> float:
+        return float(self._weights[bigrams].sum())
+
+    def overlap(self, first: int, second: int) -> Overlap:
+        bigrams = self._shared(self._bigrams, first, second)
+        word_counts = self._word_counts[self._shared(self._words, first, second)]
+        # A short text has few bigrams, but several words that hardly occur elsewhere are as telling.
+        word_weight = float(np.log(self._size / word_counts[word_counts <= FEW_TEXTS]).sum())
+        weight = self.weight(bigrams)
+        return Overlap(
+            weight=weight,
+            is_distinctive=max(weight, word_weight) >= self._distinctive_weight,
+            has_distinctive_prose=self.weight(bigrams[self._is_prose[bigrams]]) >= self._distinctive_weight,
+            has_rare_bigram=bool(self._is_rare[bigrams].any()),
+            rarest_word_uses=int(word_counts.min()),
+        )
+
+    def _shared(self, numbers: Numbers, first: int, second: int) -> Numbers:
+        one, other = (numbers[self._starts[text] : self._starts[text + 1]].tolist() for text in (first, second))
+        return np.fromiter(set(one).intersection(other), np.int64)
+
+    def similar_pairs(self) -> Iterator[tuple[int, int]]:
+        """Yields a bounded number of pairs for each text: its neighbours by weighted MinHash that pass quick checks."""
+        # Each word flips one bit, so two texts differ in no more bits than words.
+        flips = np.uint64(1) << self._random.integers(64, size=len(self._is_quantity), dtype=np.uint64)
+        bits = self._by_words(np.bitwise_xor, flips)
+        most_bits = np.array([2 * most_edits(length - 1) for length in np.diff(self._starts).tolist()])
+        quantities = self._by_words(np.add, self._random.integers(2**40, size=len(flips)) * self._is_quantity)
+        quantity_counts = self._by_words(np.add, self._is_quantity.astype(np.int32))
+        prose_weights = self._by_bigrams(np.add, self._weights * (self._is_prose & (self.counts > 1)))
+        is_distinctive = prose_weights >= self._distinctive_weight
+        comparisons = np.zeros(self._size, np.int32)
+        proposed: set[tuple[int, int]] = set()
+        for low, high in self._neighbours(self._by_bigrams(np.logical_or, self._is_rare) | is_distinctive):
+            # Texts that have other numbers in the same frame are not compared, and there may be a great many.
+            keeps_numbers = (quantities[low] == quantities[high]) | (quantity_counts[low] != quantity_counts[high])
+            passes = keeps_numbers | (is_distinctive[low] & is_distinctive[high])
+            passes &= np.bitwise_count(bits[low] ^ bits[high]) <= most_bits[low]
+            passes &= np.minimum(comparisons[low], comparisons[high]) < MOST_COMPARISONS_PER_TEXT
+            pairs = sorted(set(zip(low[passes].tolist(), high[passes].tolist(), strict=True)) - proposed)
+            proposed.update(pairs)
+            np.add.at(comparisons, np.array(pairs, np.int64), 1)
+            yield from pairs
+
+    def _neighbours(self, is_eligible: NDArray[np.bool_]) -> Iterator[tuple[Numbers, Numbers]]:
+        """Yields batches of pairs that have one hash in common, and are close when sorted by two more."""
+        eligible = np.flatnonzero(is_eligible)
+        if len(eligible) < 2:
+            return
+        # Rare bigrams draw low, unless no other text has them.
+        rates = np.where(self.counts > 1, self._weights + 1e-6, 1e-12).astype(np.float32)
+        draws = (self._random.standard_exponential(len(rates), np.float32) / rates for _ in range(HASHES))
+        hashes = [self._by_bigrams(np.minimum, each) for each in draws]
+        for number in range(HASHES):
+            order = eligible[np.lexsort([hashes[number - back][eligible] for back in (2, 1, 0)])]
+            for distance in (1, 2, 3):
+                before = order[:-distance]
+                after = order[distance:]
+                is_same = hashes[number][before] == hashes[number][after]
+                yield np.minimum(before, after)[is_same], np.maximum(before, after)[is_same]
+
+    def _by_words(self, operation: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
+        """Reduces the values of each text's words to one."""
+        return operation.reduceat(values[self._words[:-1]], self._starts[:-1])
+
+    def _by_bigrams(self, operation: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
+        return operation.reduceat(values[self._bigrams], self._starts[:-1])
+
+
+def _numbered(texts: Sequence[str]) -> tuple[Numbers, Numbers, list[str]]:
+    """Returns the numbers of all words with a 0 around each text, the places of those zeros, and the words."""
+    vocabulary: dict[str, int] = defaultdict(count(1).__next__, {" ": 0})
+    words = array("i", [0])
+    starts = array("q", [0])
+    for text in texts:
+        words.extend(map(vocabulary.__getitem__, text.split(" ")))
+        starts.append(len(words))
+        words.append(0)
+    return np.asarray(words), np.asarray(starts), list(vocabulary)
+
+
+def _distinct(values: Numbers) -> tuple[Numbers, Numbers]:
+    """Like `np.unique` with `return_inverse`, in a third of the memory."""
+    distinct = _sorted_set(values)
+    return distinct, np.searchsorted(distinct, values).astype(np.int32)
+
+
+def _sorted_set(values: Numbers) -> Numbers:
+    ordered = np.sort(values)
+    is_first = np.ones(len(ordered), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_first]
