@@ -16,7 +16,7 @@ from typing import Any
 
 from upslope import remote
 from upslope.callbacks import Callbacks
-from upslope.intake.freeze import freeze
+from upslope.intake.history import freeze_in_store
 from upslope.intake.layers import Layers, Place
 from upslope.intake.loading import Source, load, read_layers, shipped_overlay
 from upslope.run import Run, open_run
@@ -140,7 +140,7 @@ def begin(
         return remote.send(experiment, layers, patches, settings)
     with located(layers):
         store = Store.open(settings)
-        start = freeze(experiment, layers.files, patches, store.blobs, settings)
+        start = freeze_in_store(experiment, layers.files, patches, store, settings)
         check_models(experiment, settings if here else None, searching=not patches)
     return open_new(start, store, settings, layers)
 
@@ -154,7 +154,7 @@ def begin_solve(task: str, sources: Sequence[Source], overrides: Sequence[str]) 
     experiment = experiment_for(task, layers)
     with located(layers):
         store = Store.open(settings)
-        start = freeze_task(task, experiment, layers, store.blobs, settings)
+        start = freeze_task(task, experiment, layers, store, settings)
         _check_solve(experiment, settings)
     return open_new(start, store, settings, layers)
 

@@ -96,8 +96,8 @@ def test_a_bad_experiment_is_refused_before_a_run_begins(project, text, message)
         (b'{"N": 1, "note": "", "expected": 2}', r"dev\.jsonl:1: The dev items have 'n' and no 'N'"),
         (b"\n", r"yaml:4: .*has no items"),
         (
-            json.dumps(rows("test")[3] | {"id": "other", "expected": 0}).encode(),
-            r"test\.jsonl:4: .*Keep it in one split",
+            "\n".join(json.dumps(row | {"id": f"other{row['n']}"}) for row in rows("test")).encode(),
+            r"test\.jsonl:1: .*has the same inputs as train item other300 .*nothing is left of test",
         ),
     ],
 )

@@ -250,7 +250,7 @@ def test_one_source_of_data_is_split_and_kept_from_the_agent_as_three_are(orchar
 
     def freeze(task):
         layers = read_layers([orchard.file], [])
-        return freeze_task(task, experiment_for(task, layers), layers, store.blobs, Settings.load())
+        return freeze_task(task, experiment_for(task, layers), layers, store, Settings.load())
 
     with closing(Store.open(Settings.load())) as store:
         start = freeze("../task.json")

@@ -9,6 +9,7 @@ from upslope.doctor.findings import Chart
 from upslope.doctor.seed import check_seed
 from upslope.intake.freeze import freeze
 from upslope.intake.giveaways import giveaways
+from upslope.intake.history import splits_in_store
 from upslope.intake.loading import Source, load, read_layers
 from upslope.launch import check_models, open_new, run_in_own_loop
 from upslope.review.words import count_of, origin_in_words
@@ -76,7 +77,12 @@ async def _examine(chart: Chart, experiment: Experiment | None, settings: Settin
 
 def _check_data(chart: Chart, experiment: Experiment, store: Store, settings: Settings) -> RunStarted | None:
     with chart.checking("experiment"):
-        start = freeze(experiment, chart.layers.files, (), store.blobs, settings)
+        splits = None
+        # Items keep the splits that they had in the user's own store, if that can be opened.
+        if not (settings.server_url or chart.problems):
+            with closing(Store.open(settings)) as own_store:
+                splits = splits_in_store(experiment, own_store, store.blobs)
+        start = freeze(experiment, chart.layers.files, (), store.blobs, settings, splits)
         chart.note("code", origin_in_words(start))
         sizes, data = ", ".join(f"{each.size:,} {split}" for split, each in start.splits.items()), experiment.data
         if data is None:

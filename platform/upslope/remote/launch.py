@@ -87,6 +87,7 @@ def _submission(start: RunStarted, blobs: Staging, folder: Path) -> Submission:
         mounts=start.mounts,
         origin=start.origin,
         patches=start.patches,
+        duplicates={split: dataset.left_out.duplicates for split, dataset in start.splits.items()},
     )
 
 

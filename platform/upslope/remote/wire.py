@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, NonNegativeInt
 
 from upslope_evidence.base import Section
 from upslope_evidence.experiment import Experiment, Split
@@ -29,7 +29,7 @@ class Submission(Section):
     """A frozen experiment. It travels as the first member of a tar file, and each blob that it names as another.
 
     It has no owner, commit or git pack: the server supplies those, from the token and from the files. `grader` has
-    the files that candidates may not see.
+    the files that candidates may not see, and `duplicates` the number of rows that were left out of each split.
     """
 
     experiment: Experiment
@@ -39,6 +39,7 @@ class Submission(Section):
     mounts: dict[str, StoredMount]
     origin: Origin
     patches: Annotated[tuple[tuple[str, Hash], ...], Field(max_length=1000)] = ()
+    duplicates: dict[Split, NonNegativeInt] = {}
 
 
 class Body(Section):

@@ -1,5 +1,6 @@
 """A run's results as sentences."""
 
+from upslope.review.left_out import left_out_in_words
 from upslope.review.secret_words import secrets_in_words
 from upslope.search.looks import Looks
 from upslope.search.statistics import fewest_groups
@@ -58,7 +59,7 @@ def origin_in_words(start: RunStarted) -> str:
         words = f"The seed is commit {origin.head[:8]}; there were no uncommitted changes."
     if origin.withheld:
         words += f" Kept from candidates, since held-out answers seem to be there: {some(origin.withheld)}."
-    words = " ".join([words, *origin.gaps, *secrets_in_words(origin)])
+    words = " ".join([words, *origin.gaps, *secrets_in_words(origin), *left_out_in_words(start)])
     return (f"It is a fork of {start.fork.parent} at {start.fork.trial}. " if start.fork else "") + words
 
 

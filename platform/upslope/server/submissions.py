@@ -6,6 +6,7 @@ from pathlib import Path
 from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 
+from upslope.intake.history import fit_to_store
 from upslope.launch import open_new, take_up
 from upslope.remote.wire import Draft, Resumption, Started
 from upslope.server.access import Engineer
@@ -33,6 +34,7 @@ async def submit(request: Request, caller: Engineer) -> Started:
     def start(folder: Path) -> Started:
         with (folder / "upload").open("rb") as upload:
             first = receive(upload, caller.name, server.policy, server.store.blobs, folder)
+        first = fit_to_store(first, server.store, server.settings)
         return Started(run=open_new(first, server.store, server.settings).submit().id)
 
     # A person's uploads are taken one at a time, which bounds the disk and memory that each can use.

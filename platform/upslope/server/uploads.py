@@ -15,7 +15,7 @@ from typing import IO, Any, NoReturn, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
-from upslope.intake.data import MAX_ITEMS, Row, fingerprint_of, read_splits, store_split
+from upslope.intake.data import MAX_ITEMS, Row, SplitRows, fingerprint_of, read_splits, store_split
 from upslope.intake.roles import MAX_STORED_MOUNT_BYTES
 from upslope.intake.text import MAX_DATA_BYTES
 from upslope.intake.visibility import MAX_SNAPSHOT_BYTES
@@ -163,7 +163,10 @@ def _rows(sent: Submission, experiment: Experiment, inbox: _Inbox) -> dict[Split
             _refuse(f"an item's files come to over {inbox.max_bytes // 10**6} MB")
     labels = experiment.data.labels
     return {
-        split: [Row(item, "", fingerprint_of(item.fields | item.files, labels, item.id)) for item in items]
+        split: SplitRows(
+            (Row(item, "", fingerprint_of(item.fields | item.files, labels, item.id)) for item in items),
+            sent.duplicates.get(split, 0),
+        )
         for split, items in splits.items()
     }
 

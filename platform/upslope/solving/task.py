@@ -6,8 +6,9 @@ from pathlib import Path
 
 from pydantic_core import from_json
 
-from upslope.intake.data import Row, read_splits, row_of, store_split
+from upslope.intake.data import Row, row_of, store_split
 from upslope.intake.freeze import freeze
+from upslope.intake.history import splits_in_store
 from upslope.intake.layers import Layers, Place, read_text
 from upslope.intake.loading import load
 from upslope.intake.separated import plain
@@ -17,6 +18,7 @@ from upslope_evidence.events import RunStarted
 from upslope_evidence.experiment import Data, Experiment, Split
 from upslope_evidence.model_spec import ModelSpec
 from upslope_evidence.settings import Settings
+from upslope_evidence.store import Store
 from upslope_workers.evaluation.hidden_tests import hidden_tests_of
 
 MAX_TASK_BYTES = 10_000_000
@@ -36,11 +38,12 @@ def experiment_for(task: str, layers: Layers) -> Experiment:
     return load(layers).model_copy(update={"repeats": None})
 
 
-def freeze_task(task: str, experiment: Experiment, layers: Layers, blobs: Blobs, settings: Settings) -> RunStarted:
+def freeze_task(task: str, experiment: Experiment, layers: Layers, store: Store, settings: Settings) -> RunStarted:
     """The experiment's own items are read only to be kept out of the snapshot, and to find the task among them."""
     assert experiment.data
     data, file = experiment.data, Path(task).resolve()
-    known = {} if data.train == file else read_splits(experiment, blobs)
+    blobs = store.blobs
+    known = {} if data.train == file else splits_in_store(experiment, store, blobs)
     is_file = _is_file(file) or not known
     row = _read(file, data, blobs) if is_file else _find(task, known)
     if any(row.fingerprint == each.fingerprint for each in known.get("test", ())):
