@@ -4,11 +4,13 @@ from contextlib import closing
 import pytest
 
 from support.fleet import Fleet, PaidRun
+from support.offline import ADDRESS_VARIABLES, OFFLINE
 from support.project import Project
 from support.servers import Postgres, Redis, running
 
 MODEL_VARIABLES = ("OPENAI", "ANTHROPIC", "VLLM", "UPSLOPE_HOME", "UPSLOPE_DATABASE", "UPSLOPE_BROKER", "CLAUDE")
 MODEL_VARIABLES += ("UPSLOPE_SERVER", "UPSLOPE_TOKEN")
+MODEL_VARIABLES += ("AWS_", "AZURE_", "GOOGLE_", "GEMINI_", "OPENROUTER_", "OLLAMA_", "LANGCHAIN_", "LANGSMITH_")
 
 
 @pytest.fixture(autouse=True)
@@ -20,6 +22,8 @@ def _no_real_models(monkeypatch, tmp_path_factory):
     for vendor, path in (("OPENAI", "/v1"), ("ANTHROPIC", "")):
         monkeypatch.setenv(f"{vendor}_API_KEY", f"dummy-{vendor.lower()}-key-0123456789")
         monkeypatch.setenv(f"{vendor}_BASE_URL", f"http://127.0.0.1:1{path}")
+    for name, value in (OFFLINE | dict.fromkeys(ADDRESS_VARIABLES, "http://127.0.0.1:1")).items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setenv("UPSLOPE_HOME", str(tmp_path_factory.mktemp("home")))
     monkeypatch.setenv("UPSLOPE_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
 

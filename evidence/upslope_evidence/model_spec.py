@@ -6,20 +6,32 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_
 
 from upslope_evidence.base import Section
 
-Provider = Literal["openai", "anthropic", "vllm", "local"]
+Provider = Literal["openai", "anthropic", "azure", "bedrock", "google", "openrouter", "ollama", "vllm", "local"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Role = Literal["proposer", "ranker", "editor", "analyst", "judge"]
 Url = Annotated[str, Field(pattern=r"^https?://[^/@\s]+(/[^\s?#]*)?$")]
 VariableName = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
 
+# The providers that users serve themselves, each with the context window that is assumed when none is given.
+SELF_SERVED_WINDOWS = {"local": 8_192, "ollama": 32_768, "vllm": 32_768}
+
 
 class Price(Section):
-    """Dollars per million tokens. The cache prices default to the input price."""
+    """Dollars per million tokens. The word `free` is short for prices of zero."""
 
     input: NonNegativeFloat
     output: NonNegativeFloat
     cache_read: NonNegativeFloat | None = None
     cache_write: NonNegativeFloat | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_word(cls, value: Any) -> Any:
+        if value == "free":
+            return {"input": 0, "output": 0}
+        if isinstance(value, str | int | float):
+            raise ValueError("write `free`, or the dollars for a million tokens: {input: 1.0, output: 5.0}")
+        return value
 
 
 class ModelSpec(Section):
@@ -49,7 +61,8 @@ class ModelSpec(Section):
     def _has_provider(cls, name: str) -> str:
         provider, _, model = name.partition(":")
         if provider not in get_args(Provider) or not model:
-            raise ValueError(f"{name!r} needs a provider in front: write openai:, anthropic:, vllm: or local:NAME")
+            known = ", ".join(get_args(Provider))
+            raise ValueError(f"{name!r} needs a provider in front: write PROVIDER:NAME with one of {known}")
         return name
 
     @model_validator(mode="after")
@@ -69,7 +82,7 @@ class ModelSpec(Section):
 
     @property
     def hosted(self) -> bool:
-        return self.provider in ("openai", "anthropic")
+        return self.provider not in SELF_SERVED_WINDOWS
 
     @property
     def uses_tools(self) -> bool:
@@ -82,11 +95,11 @@ class ModelSpec(Section):
 
     @property
     def context_limit(self) -> int:
-        return self.context_tokens or {"local": 8_192, "vllm": 32_768}.get(self.provider, 128_000)
+        return self.context_tokens or SELF_SERVED_WINDOWS.get(self.provider, 128_000)
 
     @property
     def output_limit(self) -> int:
-        """The longest reply that we ask for, and the cap put on a call that sets none."""
+        """The output cap that our own calls start from."""
         return self.max_output_tokens or min(16_384, self.context_limit // 4)
 
 

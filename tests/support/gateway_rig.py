@@ -16,7 +16,7 @@ from upslope_evidence.blobs import Blobs
 from upslope_evidence.database import Database
 from upslope_evidence.ledger import Ledger
 from upslope_evidence.model_spec import ModelSpec
-from upslope_workers.gateway import Gateway, Grant, Permit, upstream
+from upslope_workers.gateway import Gateway, Grant, Permit
 from upslope_workers.gateway.transcript import readable
 
 KEY = "sk-dummy/key+0123456789"
@@ -134,7 +134,8 @@ async def rig(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     with ScriptedServer(lambda request: "Hello from the script.") as server:
-        monkeypatch.setattr(upstream, "VENDOR_ADDRESSES", {"openai": f"{server.url}/v1", "anthropic": server.url})
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
         made = Rig(tmp_path, server)
         async with made.new_gateway(drain_seconds=0.2) as made.gateway:
             yield made

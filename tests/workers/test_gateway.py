@@ -110,10 +110,10 @@ async def test_a_call_is_completed_so_that_it_can_be_bounded(rig):
             chunk async for chunk in await caller.create("chat", stream=True, stream_options={"include_usage": True})
         ]
     hosted, own, responses, messages, _ = rig.server.requests
-    assert (hosted.body["max_completion_tokens"], hosted.body["service_tier"]) == (16_384, "default")
+    assert (hosted.body["max_completion_tokens"], hosted.body["service_tier"]) == (1_024, "default")
     assert list(hosted.schema["properties"]) == ["reason", "answer"]
     assert (own.body["max_tokens"], "authorization" in own.headers) == (8_192, False)
-    assert (responses.body["max_output_tokens"], responses.body["store"]) == (16_384, False)
+    assert (responses.body["max_output_tokens"], responses.body["store"]) == (256, False)
     assert (messages.headers["x-api-key"], messages.headers["anthropic-version"]) == (KEY, "2023-06-01")
     assert chunks[-1].usage.completion_tokens == rig.server.billed[-1].output
 

@@ -19,9 +19,9 @@ from upslope_evidence import ledger
 from upslope_evidence.errors import BudgetError, TrialError
 from upslope_evidence.ledger_rules import Limits
 from upslope_workers.gateway import ITEM_HEADER
-from upslope_workers.gateway.orders import Model
+from upslope_workers.gateway.formats.paths import target_of
+from upslope_workers.gateway.model import Model, Request
 from upslope_workers.gateway.upstream import model_upstream
-from upslope_workers.gateway.wire import ROUTES
 
 pytestmark = pytest.mark.anyio
 LONG = "word " * 4000
@@ -109,7 +109,7 @@ async def test_a_dollar_is_mostly_usable_by_four_long_conversations(rig):
 
 
 def order_of(spec, path, **body):
-    return Model(spec, model_upstream(spec), "queue", Limits(), None).order(ROUTES[path], body, {})
+    return Model(spec, model_upstream(spec), "queue", Limits(), None).order(Request(target_of(path).route, body))
 
 
 @pytest.mark.parametrize(
@@ -120,12 +120,14 @@ def order_of(spec, path, **body):
         (GPT, 100, {"service_tier": "priority"}, 2.5, 10, 100),
         (GPT, 100, {"service_tier": "flex"}, 1.25, 5, 100),
         (GPT, 280_000, {}, 2.5, 7.5, 100),
-        (CLAUDE, 100, {}, 2, 10, 100),
-        (CLAUDE, 100, {"cache_control": {"type": "ephemeral"}}, 2.5, 10, 100),
-        (CLAUDE, 100, {"cache_control": {"type": "ephemeral", "ttl": "1h"}}, 4, 10, 100),
+        (CLAUDE, 100, {"inference_geo": "global"}, 2, 10, 100),
+        (CLAUDE, 100, {"inference_geo": "us"}, 2.2, 11, 100),
+        (CLAUDE, 100, {}, 2.2, 11, 100),
+        (CLAUDE, 100, {"cache_control": {"type": "ephemeral"}}, 2.75, 11, 100),
+        (CLAUDE, 100, {"cache_control": {"type": "ephemeral", "ttl": "1h"}}, 4.4, 11, 100),
     ],
 )
-async def test_the_worst_case_is_at_the_dearest_price_that_could_apply(
+async def test_the_worst_case_is_at_the_highest_price_that_could_apply(
     rig, name, text_bytes, body, input_price, output_price, output_tokens
 ):
     messages = [{"role": "user", "content": "é" * (text_bytes // 2)}]
@@ -133,7 +135,7 @@ async def test_the_worst_case_is_at_the_dearest_price_that_could_apply(
     worst = order_of(rig.model(name), path, messages=messages, max_tokens=100, **body).worst
     assert text_bytes < worst.input_tokens < text_bytes + 1000
     assert worst.output_tokens == output_tokens
-    assert worst.nanodollars == (worst.input_tokens * input_price + output_tokens * output_price) * 1000
+    assert worst.nanodollars == round((worst.input_tokens * input_price + output_tokens * output_price) * 1000)
 
 
 async def test_the_worst_case_of_images_files_and_pairs(rig):

@@ -13,6 +13,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 from urllib.error import HTTPError
+from urllib.parse import quote
 
 from upslope_graders import JudgeError
 from upslope_graders._values import shown
@@ -21,6 +22,7 @@ PROMPT = Template((Path(__file__).parent / "prompts" / "judge.md").read_text(enc
 ATTEMPTS = 3
 MAX_MATERIAL_CHARACTERS = 200_000
 MAX_REASON_CHARACTERS = 600
+SELF_SERVED = ("local", "ollama", "vllm")
 
 
 @dataclass(frozen=True)
@@ -104,24 +106,50 @@ def _call(system: str, prompt: str, schema: dict[str, Any]) -> str:
     """The gateway adds the cap on output, and has already retried whatever the network or the vendor got wrong."""
     if "UPSLOPE_JUDGE_MODEL" not in os.environ:
         raise RuntimeError("there is no judge: add models: {judge: PROVIDER:MODEL} to the experiment")
-    provider, turn = os.environ.get("UPSLOPE_JUDGE_PROVIDER", "openai"), {"role": "user", "content": prompt}
-    body: dict[str, Any] = {"model": os.environ["UPSLOPE_JUDGE_MODEL"]}
-    if provider == "anthropic":
-        form = {"format": {"type": "json_schema", "schema": schema}}
-        body |= {"system": system, "messages": [turn], "output_config": form}
-        headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "anthropic-version": "2023-06-01"}
-        reply = _post(f"{os.environ['ANTHROPIC_BASE_URL']}/v1/messages", headers, body)
-        return "".join(block.get("text", "") for block in reply.get("content") or ())
-    body["messages"] = [{"role": "system", "content": system}, turn]
-    body["response_format"] = {
-        "type": "json_schema",
-        "json_schema": {"name": "ratings", "strict": True, "schema": schema},
-    }
-    if provider != "openai":
+    provider = os.environ.get("UPSLOPE_JUDGE_PROVIDER", "openai")
+    ask = {"anthropic": _ask_anthropic, "bedrock": _ask_bedrock, "google": _ask_google}.get(provider, _ask_openai)
+    return ask(os.environ["UPSLOPE_JUDGE_MODEL"], system, prompt, schema)
+
+
+def _ask_openai(model: str, system: str, prompt: str, schema: dict[str, Any]) -> str:
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
+    form = {"type": "json_schema", "json_schema": {"name": "ratings", "strict": True, "schema": schema}}
+    body: dict[str, Any] = {"model": model, "messages": messages, "response_format": form}
+    if os.environ.get("UPSLOPE_JUDGE_PROVIDER") in SELF_SERVED:
         body["temperature"] = 0  # Hosted models that reason refuse the setting.
     headers = {"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}
     reply = _post(f"{os.environ['OPENAI_BASE_URL']}/chat/completions", headers, body)
     return "".join(choice["message"].get("content") or "" for choice in reply.get("choices") or ())
+
+
+def _ask_anthropic(model: str, system: str, prompt: str, schema: dict[str, Any]) -> str:
+    form = {"format": {"type": "json_schema", "schema": schema}}
+    body = {"model": model, "system": system, "messages": [{"role": "user", "content": prompt}], "output_config": form}
+    headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "anthropic-version": "2023-06-01"}
+    return _text(_post(f"{os.environ['ANTHROPIC_BASE_URL']}/v1/messages", headers, body).get("content"))
+
+
+def _ask_bedrock(model: str, system: str, prompt: str, schema: dict[str, Any]) -> str:
+    """Only some of Bedrock's models take a schema, so the form is left to the prompt."""
+    body = {"system": [{"text": system}], "messages": [{"role": "user", "content": [{"text": prompt}]}]}
+    url = f"{os.environ['AWS_ENDPOINT_URL_BEDROCK_RUNTIME']}/model/{quote(model, safe='')}/converse"
+    reply = _post(url, {"authorization": f"Bearer {os.environ['AWS_ACCESS_KEY_ID']}"}, body)
+    return _text(reply.get("output", {}).get("message", {}).get("content"))
+
+
+def _ask_google(model: str, system: str, prompt: str, schema: dict[str, Any]) -> str:
+    body = {
+        "systemInstruction": {"parts": [{"text": system}]},
+        "contents": [{"role": "user", "parts": [{"text": prompt}]}],
+        "generationConfig": {"responseMimeType": "application/json", "responseJsonSchema": schema},
+    }
+    url = f"{os.environ['GOOGLE_GEMINI_BASE_URL']}/v1beta/models/{quote(model, safe='')}:generateContent"
+    reply = _post(url, {"x-goog-api-key": os.environ["GOOGLE_API_KEY"]}, body)
+    return "".join(_text(each.get("content", {}).get("parts")) for each in reply.get("candidates") or ())
+
+
+def _text(parts: list[dict[str, Any]] | None) -> str:
+    return "".join(part.get("text", "") for part in parts or ())
 
 
 def _post(url: str, headers: dict[str, str], body: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 No token is shorter than a byte, so a prompt's size in bytes bounds it. That is about four times too high, so a
 conversation that has been sent before is taken at the upstream's own count, and only its new turns in bytes.
+Images, files and very long texts count as `attachments` has measured them.
 """
 
 import hashlib
@@ -12,15 +13,15 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
 
+from upslope_workers.gateway.attachments import Attachment, Sizes
 from upslope_workers.gateway.features import contents_of
-from upslope_workers.gateway.wire import Json, Route, as_list
+from upslope_workers.gateway.formats import Route
+from upslope_workers.gateway.wire import Json, as_list
 
 # Text that an upstream adds: a chat template with its default system prompt, and its instructions on tools.
 TEMPLATE_TOKENS = 512
 TOOL_USE_TOKENS = 1_024
 TOKENS_PER_INPUT = 64
-ANTHROPIC_IMAGE_TOKENS = 8_000
-IMAGE_TOKENS = 50_000
 REMEMBERED_PROMPTS = 20_000
 
 # Agents move this marker to the last turn on each call, which does not make it another conversation.
@@ -37,12 +38,11 @@ class Bound:
 
 
 class Bounds:
-    """For one model. `window` is the longest prompt that it takes, and what a file is assumed to fill."""
+    """For one model. `window` is the longest prompt that it takes, if that is known. A `body` is a request's view."""
 
-    def __init__(self, window: int, window_is_certain: bool, image_tokens: int) -> None:
+    def __init__(self, window: int | None, sizes: Sizes) -> None:
         self._window = window
-        self._window_is_certain = window_is_certain
-        self._image_tokens = image_tokens
+        self._sizes = sizes
         self._counted: OrderedDict[bytes, int] = OrderedDict()
 
     def of(self, route: Route, body: Json) -> Bound:
@@ -64,7 +64,7 @@ class Bounds:
             tokens = tokens + size if counted is None else counted + markers + TEMPLATE_TOKENS
         # Where the upstream may drop turns, its count is not that of the whole prompt.
         trimmed = body.get("context_management") or body.get("truncation") == "auto"
-        tokens = min(tokens, self._window) if self._window_is_certain else tokens
+        tokens = min(tokens, self._window or tokens)
         return Bound(tokens, b"" if trimmed else chain.digest(), frozenset(features))
 
     def learn(self, bound: Bound, input_tokens: int) -> None:
@@ -84,10 +84,14 @@ class Bounds:
 
     def _size(self, text: bytes, parts: Any) -> tuple[int, set[str]]:
         contents = contents_of(parts)
-        media = contents.images * self._image_tokens + contents.files * self._window
+        media = sum(map(self._sizes.correction, contents.attachments))
         # Some tokenisers normalise first, which can lengthen a text.
         normal = text if text.isascii() else unicodedata.normalize("NFKC", text.decode()).encode()
-        return max(len(text), len(normal)) - contents.media_bytes + media, contents.features
+        return max(len(text), len(normal)) + media, contents.features
+
+
+def attachments_in(route: Route, body: Json) -> list[Attachment]:
+    return contents_of([body.get(name) for name in ("system", "instructions", route.turns)]).attachments
 
 
 def _hidden_tokens(body: Json) -> int:

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import aiohttp
 
+from upslope_evidence.errors import InputError
 from upslope_evidence.ledger_rules import Limits
-from upslope_evidence.model_spec import ModelSpec
+from upslope_evidence.model_spec import ModelSpec, Price
 from upslope_workers import local
-from upslope_workers.gateway.orders import Model
-from upslope_workers.gateway.upstream import Upstream, model_upstream, probe
+from upslope_workers.gateway.model import Model
+from upslope_workers.gateway.upstream import Upstream, check_price, model_upstream, probe
 
 
 class Catalogue:
@@ -49,7 +50,7 @@ class Catalogue:
             upstream, window = await self._serve(spec)
             queue, concurrency = f"{self._gateway} {spec.model}", min(concurrency or local.SLOTS, local.SLOTS)
         else:
-            upstream = model_upstream(spec)
+            upstream = await asyncio.to_thread(model_upstream, spec)
             queue = f"{upstream.address} {spec.model}"
         limits = Limits(concurrency, spec.requests_per_minute, spec.tokens_per_minute)
         return await asyncio.to_thread(Model, spec, upstream, queue, limits, window)
@@ -66,4 +67,8 @@ class TapeCatalogue(Catalogue):
     """For a gateway that sends nothing: its models have no address, key or server."""
 
     async def _make(self, spec: ModelSpec) -> Model:
+        try:
+            await asyncio.to_thread(check_price, spec)
+        except InputError:  # Nothing is paid for, so no price is needed.
+            spec = spec.model_copy(update={"price": Price(input=0, output=0)})
         return await asyncio.to_thread(Model, spec, Upstream(spec.name, ""), spec.name, Limits(), None)

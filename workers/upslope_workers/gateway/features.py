@@ -5,76 +5,36 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from upslope_workers.gateway.wire import Json, Route, as_list, as_object
+from upslope_workers.gateway.attachments import LONG_TEXT_CHARACTERS, Attachment
+from upslope_workers.gateway.formats.route import words
+from upslope_workers.gateway.wire import Json, as_list, as_object
 
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_OPENAI = _words(
-    "model stream stream_options temperature top_p top_logprobs tools tool_choice parallel_tool_calls metadata user "
-    "safety_identifier prompt_cache_key prompt_cache_options prompt_cache_retention service_tier"
-)
-_MESSAGES = _words(
-    "model messages system max_tokens stream stop_sequences temperature top_p top_k tools tool_choice thinking "
-    "metadata cache_control output_config output_format context_management diagnostics service_tier speed"
-)
-_POOLING = _words(
-    "model input messages encoding_format dimensions user task truncate_prompt_tokens add_special_tokens normalize "
-    "use_activation embed_dtype endianness add_generation_prompt continue_final_message"
-)
-_SCORE = _words("model query queries documents text_1 text_2 top_n truncate_prompt_tokens use_activation user")
-FIELDS = {
-    "chat": _OPENAI
-    | _words(
-        "messages max_tokens max_completion_tokens n stop seed frequency_penalty presence_penalty logit_bias logprobs "
-        "response_format reasoning_effort verbosity functions function_call modalities"
-    ),
-    "responses": _OPENAI
-    | _words("input instructions max_output_tokens max_tool_calls reasoning text include truncation client_metadata"),
-    "messages": _MESSAGES,
-    "count_tokens": _MESSAGES,
-    "embeddings": _POOLING,
-    "pooling": _POOLING,
-    "score": _SCORE,
-    "rerank": _SCORE,
-}
-# Sampling settings of vLLM and llama.cpp, which the vendors ignore or reject by themselves.
-SAMPLING = _words(
-    "top_k min_p typical_p repetition_penalty repeat_penalty min_tokens stop_token_ids ignore_eos skip_special_tokens "
-    "include_stop_str_in_output structured_outputs grammar json_schema chat_template_kwargs add_generation_prompt "
-    "continue_final_message prompt_logprobs include_reasoning cache_prompt cache_salt"
-)
 # Tools that the caller runs. Anthropic's dated names are compared without the date.
-CLIENT_TOOLS = _words("function custom namespace local_shell apply_patch bash text_editor memory")
-TEXT_PARTS = _words(
+CLIENT_TOOLS = words("function custom namespace local_shell apply_patch bash text_editor memory")
+TEXT_PARTS = words(
     "message text input_text output_text refusal summary_text reasoning_text reasoning thinking redacted_thinking "
     "tool_use tool_result search_result function_call function_call_output custom_tool_call custom_tool_call_output "
     "local_shell_call local_shell_call_output apply_patch_call apply_patch_call_output"
 )
-IMAGE_PARTS = _words("image image_url input_image")
-FILE_PARTS = _words("document file input_file")
-_HIDDEN_INPUTS = _words("audio input_audio audio_url video_url image_embeds tools")
+IMAGE_PARTS = words("image image_url input_image")
+FILE_PARTS = words("document file input_file")
+_HIDDEN_INPUTS = words("audio input_audio audio_url video_url image_embeds tools")
 
 
 @dataclass
 class Contents:
-    """What some turns hold besides text. `media_bytes` is the length of their inline images and files."""
+    """What some turns hold besides short text."""
 
     features: set[str] = field(default_factory=set)
-    images: int = 0
-    files: int = 0
-    media_bytes: int = 0
+    attachments: list[Attachment] = field(default_factory=list)
 
 
 def undated(name: Any) -> str:
     return re.sub(r"_\d{8}$", "", str(name))
 
 
-def features_of(route: Route, body: Json) -> set[str]:
-    """The features that a request's settings ask for. `contents_of` finds those in its turns."""
-    known = FIELDS[route.name] | SAMPLING
+def features_of(body: Json, known: frozenset[str]) -> set[str]:
+    """The features that the settings in a request's view ask for. `contents_of` finds those in its turns."""
     features = {name for name, value in body.items() if name not in known and value not in (None, False, [])}
     features.update(kind for kind in _tool_kinds(body.get("tools")) if kind not in CLIENT_TOOLS)
     features.update(str(kind) for kind in as_list(body.get("modalities")) if kind != "text")
@@ -86,8 +46,10 @@ def features_of(route: Route, body: Json) -> set[str]:
         features.add("prompt_cache_options")
     if as_object(body.get("reasoning")).get("mode") not in (None, "standard"):
         features.add("reasoning.mode")
-    if any(not isinstance(value, bool) for value in as_object(body.get("chat_template_kwargs")).values()):
-        features.add("chat_template_kwargs")  # Anything but a switch could replace the template itself.
+    variables = as_object(body.get("chat_template_kwargs"))
+    # vLLM hands these to the function that applies the template, which would take another template from them.
+    if "chat_template" in variables or any(isinstance(value, dict | list) for value in variables.values()):
+        features.add("chat_template_kwargs")
     return features
 
 
@@ -104,6 +66,8 @@ def contents_of(parts: Any, found: Contents | None = None) -> Contents:
             _inspect(part, found)
         elif isinstance(part, list):
             contents_of(part, found)
+        elif isinstance(part, str) and len(part) >= LONG_TEXT_CHARACTERS:
+            found.attachments.append(Attachment("text", "text/plain", part))
     return found
 
 
@@ -122,7 +86,7 @@ def _inspect(part: Json, found: Contents) -> None:
     elif any(name.endswith("_url") for name in part):
         found.features.add("remote_urls")
     found.features.update(name for name in _HIDDEN_INPUTS if part.get(name))
-    contents_of([part.get("content"), part.get("output")], found)
+    contents_of([part.get("content"), part.get("output"), part.get("text")], found)
 
 
 def _implied_kind(part: Json) -> str:
@@ -146,6 +110,9 @@ def _inspect_media(part: Json, kind: str, found: Contents) -> None:
         contents_of(source.get("content"), found)
         return
     inline = [value for name, value in fields if name in ("data", "url", "image_url", "file_data")]
-    found.media_bytes += max((len(value) for value in inline if isinstance(value, str)), default=0)
-    found.images += kind in IMAGE_PARTS
-    found.files += kind in FILE_PARTS
+    data = max((value for value in inline if isinstance(value, str)), key=len, default="")
+    media_type = str(source.get("media_type"))
+    if data.startswith("data:"):
+        header, _, data = data.partition(",")
+        media_type = header.removeprefix("data:").partition(";")[0]
+    found.attachments.append(Attachment("image" if kind in IMAGE_PARTS else "file", media_type, data))

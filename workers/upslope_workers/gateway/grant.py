@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from upslope_evidence.errors import UpslopeError
 from upslope_workers.gateway.permit import Call, Permit
+from upslope_workers.gateway.providers import provider_of
 from upslope_workers.gateway.traffic import Traffic
 
 
@@ -35,10 +36,15 @@ class Grant:
             )
             for name in self.permit.services
         }
+        providers = (provider_of(spec).variables(base_url, self.token) for spec in self.permit.models)
         return {
+            **{name: value for variables in providers for name, value in variables.items()},
             "OPENAI_BASE_URL": f"{base_url}/v1",
+            "OPENAI_API_BASE": f"{base_url}/v1",
             "OPENAI_API_KEY": self.token,
             "ANTHROPIC_BASE_URL": base_url,
+            "ANTHROPIC_API_BASE": base_url,
+            "ANTHROPIC_API_URL": base_url,
             "ANTHROPIC_API_KEY": self.token,
             "UPSLOPE_GATEWAY_URL": base_url,
             **services,

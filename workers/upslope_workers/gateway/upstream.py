@@ -1,5 +1,6 @@
 """Where a model or a service is, and the secret that opens it."""
 
+import asyncio
 import json
 import os
 import re
@@ -15,28 +16,41 @@ from yarl import URL
 
 from upslope_evidence.errors import InputError
 from upslope_evidence.model_spec import ModelSpec, Service
+from upslope_workers.gateway.providers import provider_of
+from upslope_workers.gateway.providers.base import Signer
+from upslope_workers.gateway.wire import decode
 
-VENDOR_ADDRESSES = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
-ANTHROPIC_VERSION = "2023-06-01"
 # A shorter model key is a placeholder, such as "x" or "EMPTY". Masking it would corrupt replies.
 SHORTEST_KEY = 8
 PROBE_SECONDS = 15
+# AWS quotes the whole request, with its session token, when a signature does not match.
+SESSION_TOKEN = re.compile(rb"(?<=x-amz-security-token:)(?:[\w+/=]|\\/)+")
 
 
 @dataclass(frozen=True)
 class Upstream:
-    """`label` names it to people. `variable` is the environment variable that `secret` comes from."""
+    """`label` names it to people. `variable` is the environment variable that `secret` comes from.
+
+    One with a `signer` has no secret of its own.
+    """
 
     label: str
     address: str
     variable: str | None = None
     secret: str = field(default="", repr=False)
     masked: bool = True
+    signer: Signer | None = field(default=None, repr=False, compare=False)
+
+    async def signed(self, headers: Mapping[str, str], method: str, url: URL, body: bytes) -> Mapping[str, str]:
+        """A signature expires, so it is made just before a request is sent. Raises AccountError if it cannot be."""
+        if self.signer is None:
+            return headers
+        return {**headers, **await asyncio.to_thread(self.signer, method, str(url), body)}
 
     def scrub(self, content: bytes) -> bytes:
         for spelling in self._spellings:
             content = content.replace(spelling, b"[secret]")
-        return content
+        return SESSION_TOKEN.sub(b"[secret]", content) if self.signer else content
 
     @cached_property
     def _spellings(self) -> list[bytes]:
@@ -57,26 +71,32 @@ class Upstream:
 
 
 def check_access(models: Iterable[ModelSpec], services: Mapping[str, Service]) -> None:
-    """Raises InputError for a missing key or secret, or a hosted model with no known price. Makes no call."""
+    """Raises InputError for a missing key or secret, or a model that may cost money and has no known price."""
     for spec in models:
         if spec.provider != "local":
             model_upstream(spec)
-        if spec.hosted:
-            from upslope_workers.gateway.pricing import Pricing
-
-            Pricing(spec)
+        check_price(spec)
     for name, service in services.items():
         service_upstream(name, service)
 
 
+def check_price(spec: ModelSpec) -> None:
+    """Raises InputError if the model may cost money and has no known price."""
+    if not spec.price and provider_of(spec).may_charge():
+        from upslope_workers.gateway.pricing import Pricing
+
+        Pricing(spec)
+
+
 def model_upstream(spec: ModelSpec) -> Upstream:
-    """Its address is an OpenAI-style base, which for Anthropic means with /v1."""
-    prefix = spec.provider.upper()
-    address = (spec.base_url or os.environ.get(f"{prefix}_BASE_URL") or VENDOR_ADDRESSES[spec.provider]).rstrip("/")
-    _check_address(address, f"The base_url of {spec.name}" if spec.base_url else f"{prefix}_BASE_URL", spec.name)
-    if spec.provider == "anthropic":
-        address = address.removesuffix("/v1") + "/v1"
-    variable = spec.api_key_env or f"{prefix}_API_KEY"
+    provider = provider_of(spec)
+    address, variables = provider.address(), " or ".join(provider.address_variables)
+    if not address:
+        raise InputError(f"{spec.name} has no address. Set {variables}, or give it a base_url.", key=spec.name)
+    _check_address(address, f"The base_url of {spec.name}" if spec.base_url else variables, spec.name)
+    if signer := provider.signer():
+        return Upstream(spec.name, address, signer=signer)
+    variable = provider.key_variable()
     key = _secret(variable, spec.name, spec.name, required=spec.hosted or bool(spec.api_key_env))
     return Upstream(spec.name, address, variable, key, masked=len(key) >= SHORTEST_KEY)
 
@@ -109,41 +129,39 @@ def _secret(variable: str, owner: str, key: str, *, required: bool) -> str:
     return secret
 
 
-def model_headers(spec: ModelSpec, upstream: Upstream, given: Mapping[str, str]) -> dict[str, str]:
-    """`given` are the caller's headers, of which only those that select an API version go on."""
-    headers = {name: given[name] for name in ("anthropic-version", "anthropic-beta") if name in given}
-    if spec.provider == "anthropic":
-        headers.setdefault("anthropic-version", ANTHROPIC_VERSION)
-        if headers["anthropic-version"] == ANTHROPIC_VERSION:  # Later versions take a bearer token.
-            return headers | {"x-api-key": upstream.secret}
-    return headers | ({"authorization": f"Bearer {upstream.secret}"} if upstream.secret else {})
+async def probe(session: aiohttp.ClientSession, spec: ModelSpec, upstream: Upstream) -> dict[str, int | None]:
+    """Makes a free call, and returns the models that the upstream lists, with their context windows if it gives them.
 
-
-async def probe(session: aiohttp.ClientSession, spec: ModelSpec, upstream: Upstream) -> None:
-    """Lists the upstream's models, which is free. Raises InputError if it is unreachable or refuses the key."""
+    Raises InputError if it is unreachable or refuses the key.
+    """
+    provider = provider_of(spec)
+    url = URL(f"{upstream.address}/{provider.probe_path}")
     try:
         async with session.get(
-            f"{upstream.address}/models",
-            headers=model_headers(spec, upstream, {}),
+            url,
+            headers=await upstream.signed(provider.headers(upstream.secret, None, {}), "GET", url, b""),
             proxy=upstream.proxy,
             allow_redirects=False,
             timeout=aiohttp.ClientTimeout(total=PROBE_SECONDS),
         ) as response:
-            # A restricted key may be good for calls and still lack the scope to list models.
-            refused = response.status == 401 and b"scopes" not in await response.content.read(4096)
+            reply = await response.read()
     except (aiohttp.ClientError, TimeoutError) as error:
         raise InputError(
             f"{spec.name} cannot be reached at {upstream.address} ({describe(error)}). "
             "Start the server, or correct its address.",
             key=spec.name,
         ) from None
-    if refused:
+    if provider.refuses_key(response.status, response.headers, reply):
         raise InputError(refused_key(upstream), key=spec.name)
+    return provider.listed(decode(reply)) if response.status == 200 else {}
 
 
 def refused_key(upstream: Upstream) -> str:
     """The upstream's own words are left out, because they quote part of the key."""
-    return f"{upstream.label} at {upstream.address} refuses the key in {upstream.variable}. Set it to a valid key."
+    place = f"{upstream.label} at {upstream.address}"
+    if upstream.signer:
+        return f"{place} refuses the credentials that it was called with. Renew them, or set others."
+    return f"{place} refuses the key in {upstream.variable}. Set it to a valid key."
 
 
 def describe(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""The routes that the gateway speaks, and the shape of its own errors."""
+"""JSON on the wire, what a call uses, and the shape of the gateway's own errors."""
 
 import json
 from dataclasses import dataclass
@@ -11,32 +11,6 @@ Json = dict[str, Any]
 
 JSON_TYPE = "application/json"
 STREAM_TYPE = "text/event-stream"
-
-
-@dataclass(frozen=True)
-class Route:
-    """`turns` is the field that holds the conversation, and `caps` are those that limit the reply, if there is one."""
-
-    name: str
-    path: str
-    turns: str = "messages"
-    caps: tuple[str, ...] = ()
-    under_v1: bool = True
-
-
-ROUTES = {
-    route.path: route
-    for route in (
-        Route("chat", "chat/completions", caps=("max_tokens", "max_completion_tokens")),
-        Route("responses", "responses", turns="input", caps=("max_output_tokens",)),
-        Route("messages", "messages", caps=("max_tokens",)),
-        Route("count_tokens", "messages/count_tokens"),
-        Route("embeddings", "embeddings"),
-        Route("pooling", "pooling", under_v1=False),
-        Route("score", "score", under_v1=False),
-        Route("rerank", "rerank", under_v1=False),
-    )
-}
 
 
 @dataclass(frozen=True)
@@ -74,9 +48,10 @@ class Refusal(Exception):
 
     @property
     def body(self) -> bytes:
-        """Both vendors' SDKs read this shape."""
+        """Every vendor's SDK finds the message in this shape."""
         kind = "invalid_request_error" if self.status < 500 else "api_error"
-        return encode({"type": "error", "error": {"type": kind, "message": str(self), "code": "upslope_gateway"}})
+        error = {"type": kind, "message": str(self), "code": "upslope_gateway"}
+        return encode({"type": "error", "error": error, "message": str(self)})
 
 
 def encode(value: Any, *, canonical: bool = False) -> bytes:
@@ -97,3 +72,18 @@ def as_object(value: Any) -> Json:
 
 def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def value_at(body: Any, path: str) -> Any:
+    """The value of a field such as `options.num_predict`, or None."""
+    for name in path.split("."):
+        body = as_object(body).get(name)
+    return body
+
+
+def with_value(body: Json, path: str, value: Any) -> Json:
+    """A copy of `body` with the field at `path` set to `value`, or without that field if `value` is None."""
+    name, _, rest = path.partition(".")
+    if rest:
+        value = with_value(as_object(body.get(name)), rest, value) or None
+    return {key: each for key, each in body.items() if key != name} if value is None else body | {name: value}
