@@ -14,11 +14,20 @@ import aiohttp
 from upslope_evidence.errors import AccountError, OutageError
 from upslope_evidence.ledger import NANODOLLARS_PER_USD, Recording, Settlement
 from upslope_evidence.ledger_rules import Claim, Payer
+from upslope_workers.gateway.framing import READERS
 from upslope_workers.gateway.orders import SERVICE_ROUTE, Order
 from upslope_workers.gateway.stream_opening import Opening
-from upslope_workers.gateway.streams import Splitter, Watcher
+from upslope_workers.gateway.streams import Watcher
 from upslope_workers.gateway.upstream import describe, refused_key
-from upslope_workers.gateway.vendor_errors import Cause, cause_of, is_declined, message_of, retry_after, status_of
+from upslope_workers.gateway.vendor_errors import (
+    Cause,
+    cause_of,
+    is_bad_key,
+    is_declined,
+    message_of,
+    retry_after,
+    status_of,
+)
 from upslope_workers.gateway.wire import JSON_TYPE, STREAM_TYPE, Json, Metered, Refusal, as_object, decode
 
 MAX_RESPONSE_BYTES = 64 * 2**20
@@ -82,6 +91,12 @@ class Attempt:
         return self._is_read and self.status < 300 and self.failure is None and self.refusal is None
 
     @property
+    def is_final(self) -> bool:
+        """Whether it is answered, and not cut off by a cap that the gateway chose and can raise."""
+        cap = self.order.cap
+        return self.is_answered and not (cap and cap.has_cut(bytes(self.body), self.cost.output_tokens))
+
+    @property
     def is_refused(self) -> bool:
         """Whether the vendor has said that it will not answer this input."""
         if self.is_answered:
@@ -89,10 +104,16 @@ class Attempt:
         return self.cause in (Cause.MODERATION, Cause.TOO_LARGE)
 
     async def run(self, session: aiohttp.ClientSession) -> None:
+        order = self.order
+        try:
+            headers = await order.upstream.signed(order.headers, order.method, order.url, order.body)
+        except AccountError as error:
+            self.refusal = Refusal.of(error)
+            return
         self.charge(None)
         self._began = time.monotonic()
         try:
-            async with await self._request(session) as response:
+            async with await self._request(session, headers) as response:
                 await self._receive(response)
                 self._is_read = True
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -113,7 +134,7 @@ class Attempt:
 
     def settlement(self, claim: Claim) -> Settlement:
         """What an unanswered attempt costs is the run's loss, and does not use up the trial's own tokens."""
-        charged = claim if self.is_answered else replace(claim, payer=replace(claim.payer, trial=""))
+        charged = claim if self.is_final else replace(claim, payer=replace(claim.payer, trial=""))
         return Settlement(charged, self.cost.amount, self.pause_seconds, self.is_confirmed)
 
     def recording(self, payer: Payer, replay_key: str | None) -> Recording:
@@ -148,13 +169,13 @@ class Attempt:
         self.failure = reason
         self.cause = Cause.BUSY
 
-    async def _request(self, session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
+    async def _request(self, session: aiohttp.ClientSession, headers: Mapping[str, str]) -> aiohttp.ClientResponse:
         order = self.order
         async with asyncio.timeout(order.timeout_seconds):
             return await session.request(
                 order.method,
                 order.url,
-                headers=order.headers,
+                headers=headers,
                 data=order.body or None,
                 proxy=order.upstream.proxy,
                 allow_redirects=False,
@@ -167,7 +188,9 @@ class Attempt:
         self.content_type = self.order.upstream.scrub(content_type).decode()
         if self.status >= 300 and self.status not in TIMEOUT_STATUSES:
             self.charge(Metered())
-        if self.status < 300 and response.content_type == STREAM_TYPE:
+        streams = READERS if self.order.route != SERVICE_ROUTE else (STREAM_TYPE,)
+        if self.status < 300 and response.content_type in streams:
+            self.content_type = STREAM_TYPE
             await self._relay(response)
             return
         whole = bytearray()
@@ -191,7 +214,7 @@ class Attempt:
         return chunk
 
     async def _relay(self, response: aiohttp.ClientResponse) -> None:
-        splitter, watcher = Splitter(), Watcher(self.order.hides_usage)
+        splitter, watcher = READERS[response.content_type](), Watcher(self.order.hides_usage)
         opening = Opening()
         is_model = self.order.route != SERVICE_ROUTE
         try:
@@ -206,7 +229,7 @@ class Attempt:
                         passed = b""
                     else:
                         passed += opening.release(event) if is_model else event
-                if passed:
+                if passed and not self.order.holds_stream:
                     self.has_emitted = True
                     self.emit(passed)
                 if not chunk:
@@ -227,7 +250,7 @@ class Attempt:
         if self.status < 400:
             message = f"{upstream.label} at {upstream.address} redirects, which is never followed. Correct its address."
             raise Refusal.of(OutageError(message)) if is_model else Refusal(502, message)
-        if self.status == 401 and upstream.variable:
+        if (self.status == 401 and upstream.variable) or (is_model and is_bad_key(error)):
             raise Refusal.of(AccountError(refused_key(upstream)))
         pause_seconds = retry_after(headers)
         self._judge_cause(cause_of(self.status, error, is_model=is_model, asks_to_wait=pause_seconds > 0), error)

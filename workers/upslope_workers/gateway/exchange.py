@@ -101,6 +101,7 @@ class Exchange:
             return self._shared.tape.answer(self._order, self._item, self._account.payer)
         patience = self._shared.patience_seconds
         deadline = None
+        cut: Attempt | None = None
         for number in itertools.count():
             await self._wait_while_down()
             claim = await self._sender.reserve(self._order, self._key)
@@ -109,6 +110,14 @@ class Exchange:
             if not number:
                 self._end_wait()
             attempt = await self._sender.send(self._order, claim, self._emit)
+            if resized := self._resized(attempt):
+                self._begin_wait()
+                self._sender.settle()
+                self._order = resized
+                cut = attempt if attempt.is_answered else cut
+                continue
+            if cut and attempt.cause in (Cause.MISTAKE, Cause.TOO_LARGE):
+                return cut  # The upstream takes no larger cap.
             if attempt.refusal:
                 raise attempt.refusal
             if attempt.failure is None:
@@ -123,6 +132,16 @@ class Exchange:
             await self._sender.wait(timeout=min(backoff, deadline - time.monotonic()))
         # The caller has part of the reply, so only the caller can start again. Its grant goes on.
         raise Refusal(503, f"{self._order.upstream.label} broke off its reply ({attempt.failure}). Try again.")
+
+    def _resized(self, attempt: Attempt) -> Order | None:
+        """The order to send instead, if the output cap that the gateway chose was too small or too large."""
+        is_rejected = attempt.status >= 400 and attempt.content_type != STREAM_TYPE
+        if not (self._order.resized and (attempt.is_answered or is_rejected)):
+            return None
+        resized = self._order.resized(attempt.status, bytes(attempt.body), attempt.cost.output_tokens)
+        if resized and self._streaming:
+            raise Refusal(503, "The gateway's own output cap cut off the reply. Try again, and it gets more room.")
+        return resized
 
     async def _diagnose(self, attempt: Attempt, *, is_out_of_time: bool) -> Streak:
         """Raises Refusal once the evidence shows that the input, the account or the upstream is at fault."""

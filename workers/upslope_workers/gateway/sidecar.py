@@ -87,7 +87,7 @@ class Sidecar:
             return
         ended: asyncio.Future[dict[str, Any] | None] = asyncio.get_running_loop().create_future()
         # The sidecar needs neither of these functions, and each holds the whole model.
-        channel.send(claim, replace(attempt.order, learn=lambda _: None, greeting=None))
+        channel.send(claim, replace(attempt.order, learn=lambda _: None, greeting=None, resized=None))
         attempt.charge(None)
         self._in_flight[claim.id] = (attempt, ended)
         try:

@@ -49,7 +49,7 @@ class _Sender:
         del self._sending[claim.id]
         if not sending.cancelled() and sending.exception():
             attempt.lose(f"the gateway could not read its reply: {type(sending.exception()).__name__}")
-        is_kept = attempt.is_answered and claim.replay_key is not None
+        is_kept = attempt.is_final and claim.replay_key is not None
         recording = attempt.recording(claim.payer, claim.replay_key) if is_kept else None
         await self._clerk.write(attempt.settlement(claim), recording)
         self._channel.send(claim.id, attempt.outcome())

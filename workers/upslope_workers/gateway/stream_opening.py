@@ -31,4 +31,6 @@ def _is_opening(event: bytes) -> bool:
         choices = [as_object(choice) for choice in as_list(fields["choices"])]
         deltas = [as_object(choice.get("delta")) for choice in choices]
         return not any(value for delta in deltas for name, value in delta.items() if name != "role")
+    if "messageStart" in fields:
+        return True
     return fields.get("type") in OPENING_TYPES or (event.startswith(b":") and not fields)

@@ -11,6 +11,7 @@ from upslope_evidence.blobs import Blobs
 from upslope_evidence.ledger import Recording
 from upslope_evidence.ledger_rules import Payer
 from upslope_evidence.records import Trace
+from upslope_workers.gateway.formats import ROUTES
 from upslope_workers.gateway.orders import SERVICE_ROUTE, Order
 from upslope_workers.gateway.permit import Call
 from upslope_workers.gateway.wire import Refusal, decode, encode
@@ -76,7 +77,9 @@ class Tape:
 def _key(model: str, route: str, request: bytes, is_judge: bool) -> _Key:
     """A reused call shows the request that was first paid for, whose keys may be in another order."""
     try:
-        content = request if route == SERVICE_ROUTE else encode(decode(request), canonical=True)
+        # The cap that the gateway adds depends on the replies that it has seen.
+        body = ROUTES[route].without_caps(decode(request)) if route in ROUTES else decode(request)
+        content = request if route == SERVICE_ROUTE else encode(body, canonical=True)
     except (ValueError, RecursionError):  # The gateway refused it, and will again.
         content = request
     return model, route, hashlib.sha256(JUDGE_MARK.sub(b"", content) if is_judge else content).digest()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 
-from upslope_workers.gateway.wire import Json, as_object
+from upslope_workers.gateway.wire import Json, as_list, as_object
 
 MAX_PAUSE_SECONDS = 900
 EXHAUSTED_CODES = (
@@ -88,6 +88,11 @@ def status_of(error: Json) -> int:
         if isinstance(code, str) and "image" in code:  # OpenAI has a dozen codes for an image that it cannot read.
             return 400
     return 500
+
+
+def is_bad_key(error: Json) -> bool:
+    """Google refuses a key with a 400."""
+    return any(as_object(detail).get("reason") == "API_KEY_INVALID" for detail in as_list(error.get("details")))
 
 
 def is_declined(reply: bytes) -> bool:
