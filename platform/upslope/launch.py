@@ -32,7 +32,7 @@ from upslope_evidence.state import RunState
 from upslope_evidence.store import Record, Store, controller_lease
 from upslope_evidence.summary import TrialRow
 from upslope_workers.editors.adapters import check_agents
-from upslope_workers.gateway import check_access
+from upslope_workers.gateway import check_access, check_price
 
 Listener = Callable[[Record], object]
 # Raises InputError for an experiment that its sender may not run here, and fills in what is the operator's to say.
@@ -275,11 +275,8 @@ def check_models(experiment: Experiment, here: Settings | None, *, searching: bo
         raise InputError("Rules are mined by the proposer's model. Leave out `proposer`, or `rules`.", key="proposer")
     if searching:
         check_agents(experiment)
-    if hosted := [each for each in (*experiment.scoring_models, *experiment.search_models.values()) if each.hosted]:
-        from upslope_workers.gateway.pricing import Pricing
-
-        for model in hosted:
-            Pricing(model)
+    for model in (*experiment.scoring_models, *experiment.search_models.values()):
+        check_price(model)
     if here:
         check_access(
             models_called_here(experiment, here, searching=searching), {} if here.broker_url else experiment.services

@@ -1,6 +1,5 @@
 """Our own calls to models. Like everyone's, they go through the gateway."""
 
-import warnings
 import zlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -11,6 +10,7 @@ from upslope_evidence.model_spec import ModelSpec
 from upslope_workers.asking.errors import CutOffError, OutOfTurnsError, ReplyError
 from upslope_workers.asking.limits import reply_caps, with_served_window
 from upslope_workers.gateway import Grant
+from upslope_workers.gateway.providers import Connection, provider_of
 from upslope_workers.site import Site
 from upslope_workers.text import clip
 from upslope_workers.watch import raise_fault
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from upslope_workers.asking.recovery import RecoveringModel
 
 __all__ = ["Conversation", "Question", "ReplyError"]
-
-GATEWAY = "http://gateway"
 
 
 @dataclass(frozen=True)
@@ -151,33 +149,8 @@ def _cause_of(error: BaseException) -> str:
 
 @asynccontextmanager
 async def _model(site: Site, spec: ModelSpec, grant: Grant) -> AsyncIterator["Model"]:
-    """The gateway owns time limits and retries, so the SDKs get neither."""
     import httpx2
 
     transport = httpx2.AsyncHTTPTransport(uds=str(site.gateway.socket), verify=False)
     async with httpx2.AsyncClient(transport=transport, timeout=None, trust_env=False) as http:
-        options: dict[str, Any] = {"api_key": grant.token, "http_client": http, "max_retries": 0, "timeout": None}
-        yield _anthropic(spec, options) if spec.provider == "anthropic" else _openai(spec, options)
-
-
-def _anthropic(spec: ModelSpec, options: dict[str, Any]) -> "Model":
-    from anthropic import AsyncAnthropic
-    from pydantic_ai.models.anthropic import AnthropicModel, AnthropicStaleThinkingBlockWarning
-    from pydantic_ai.providers.anthropic import AnthropicProvider
-
-    # Trimming the history makes earlier thinking stale. pydantic-ai then has Anthropic drop it, which is what we want.
-    warnings.filterwarnings("ignore", category=AnthropicStaleThinkingBlockWarning)
-    client = AsyncAnthropic(base_url=GATEWAY, **options)
-    return AnthropicModel(spec.model, provider=AnthropicProvider(anthropic_client=client))
-
-
-def _openai(spec: ModelSpec, options: dict[str, Any]) -> "Model":
-    from openai import AsyncOpenAI
-    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
-    from pydantic_ai.providers.openai import OpenAIProvider
-    from pydantic_ai.providers.vllm import VLLMProvider
-
-    client = AsyncOpenAI(base_url=f"{GATEWAY}/v1", **options)
-    if spec.provider == "openai":
-        return OpenAIResponsesModel(spec.model, provider=OpenAIProvider(openai_client=client))
-    return OpenAIChatModel(spec.model, provider=VLLMProvider(openai_client=client))
+        yield provider_of(spec).client(Connection(site.gateway.socket, grant.token, http))

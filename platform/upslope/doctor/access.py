@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,10 +17,10 @@ from upslope_evidence.fleet import suitable
 from upslope_evidence.model_spec import ModelSpec, Service
 from upslope_workers import gpus
 from upslope_workers.gateway.pricing import Pricing
+from upslope_workers.gateway.providers import PROVIDERS
 from upslope_workers.gateway.upstream import (
     PROBE_SECONDS,
     Upstream,
-    model_headers,
     model_upstream,
     probe,
     service_upstream,
@@ -29,7 +28,7 @@ from upslope_workers.gateway.upstream import (
 from upslope_workers.sandbox import Sandbox
 from upslope_workers.sandbox.cuda import check_cuda
 
-KEY_VARIABLES = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "VLLM_API_KEY")
+KEY_VARIABLES = tuple(dict.fromkeys(provider.key_variables[0] for provider in PROVIDERS.values()))
 
 
 def check_keys(chart: Chart) -> None:
@@ -101,13 +100,12 @@ async def _check_model(chart: Chart, session: aiohttp.ClientSession, model: Mode
             raise InputError(f"{model.name} needs the local extra: pip install 'upslope[local]'", key=model.name)
         return chart.note("model", f"{title} runs on this machine, for nothing. It is loaded when first needed.")
     upstream, pricing = model_upstream(model), Pricing(model)
-    await probe(session, model, upstream)
+    listed = await probe(session, model, upstream)
     # A thousand tokens, since a million would be priced as a long context.
     prices = [dollars(1000 * pricing.usd(*tokens)) for tokens in ((1000, 0), (0, 1000))]
     price = f"A million tokens cost up to {prices[0]} in and {prices[1]} out."
-    if not (model.hosted or model.price):
-        price = "It has no `price`, so only budget.tokens bounds it."
-    listed = await _listed(session, model, upstream)
+    if pricing.is_free:
+        price = "It is free, so only budget.tokens bounds it."
     # Vendors list a dated name for an alias, and list by the page.
     if listed and not any(name.startswith(model.model) for name in listed):
         others = ", ".join(sorted(listed)[:6])
@@ -116,16 +114,6 @@ async def _check_model(chart: Chart, session: aiohttp.ClientSession, model: Mode
         key = f", and does not refuse {upstream.variable}" if upstream.secret else ""
         chart.note("model", f"{title}: {upstream.address} answers{key}. {price}")
     return None
-
-
-async def _listed(session: aiohttp.ClientSession, model: ModelSpec, upstream: Upstream) -> list[str]:
-    """Empty if the server does not say."""
-    with suppress(aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
-        url, headers = f"{upstream.address}/models", model_headers(model, upstream, {})
-        async with session.get(url, headers=headers, proxy=upstream.proxy, allow_redirects=False) as response:
-            reply = await response.json()
-            return [] if reply.get("has_more") else [str(each["id"]) for each in reply["data"]]
-    return []
 
 
 async def _knock(upstream: Upstream, key: str) -> None:

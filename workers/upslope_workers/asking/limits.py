@@ -7,9 +7,10 @@ from typing import Self
 
 import aiohttp
 
+from upslope_evidence.errors import InputError
 from upslope_evidence.experiment import Budget
 from upslope_evidence.model_spec import ModelSpec
-from upslope_workers.gateway.upstream import PROBE_SECONDS, model_headers, model_upstream
+from upslope_workers.gateway.upstream import model_upstream, probe
 
 # Each call reserves the cost of its whole cap, so a cap may be only a share of the budget.
 FIRST_CAP_SHARE = 0.08
@@ -75,7 +76,7 @@ async def with_served_window(spec: ModelSpec) -> ModelSpec:
         return spec.model_copy(update={"context_tokens": spec.context_limit})
     if spec.provider == "vllm" and spec not in _served_windows:
         # A failed look-up is not remembered. The call that follows it reports what is wrong with the server.
-        with suppress(aiohttp.ClientError, TimeoutError):
+        with suppress(InputError):
             _served_windows[spec] = await _ask_for_window(spec)
     served = _served_windows.get(spec)
     if served is None:
@@ -88,15 +89,5 @@ async def with_served_window(spec: ModelSpec) -> ModelSpec:
 
 async def _ask_for_window(spec: ModelSpec) -> int | None:
     """Reads `max_model_len` from vLLM's list of models, which costs nothing."""
-    upstream = model_upstream(spec)
-    url = f"{upstream.address}/models"
-    headers = model_headers(spec, upstream, {})
-    async with (
-        aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=PROBE_SECONDS)) as session,
-        session.get(url, headers=headers, proxy=upstream.proxy, allow_redirects=False) as response,
-    ):
-        with suppress(ValueError, LookupError, TypeError, AttributeError):
-            listed = (await response.json(content_type=None))["data"]
-            window = {each["id"]: each.get("max_model_len") for each in listed}[spec.model]
-            return window if type(window) is int and window > 0 else None
-    return None
+    async with aiohttp.ClientSession() as session:
+        return (await probe(session, spec, model_upstream(spec))).get(spec.model)
