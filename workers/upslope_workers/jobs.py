@@ -52,6 +52,8 @@ class EvaluateJob(_Job):
     """Scores a commit on some items. With a `race`, it stops when that is lost.
 
     With `reuse`, a model call that another commit made for the same item and repeat is answered from the record.
+    With `warm_up`, a process first runs a train item unscored, if the objective involves a measured cost.
+    A job that `is_replay` gets recorded replies, so it runs no item a second time.
     """
 
     revision: Revision
@@ -60,6 +62,13 @@ class EvaluateJob(_Job):
     repeat: int
     reuse: bool
     race: Race | None = None
+    warm_up: bool = True
+    is_replay: bool = False
+
+    @property
+    def stream(self) -> int:
+        """Jobs of one stream may share recorded calls. Those of different streams get different random draws."""
+        return self.repeat + self.offset
 
 
 Job = EditJob | EvaluateJob

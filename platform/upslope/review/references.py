@@ -50,7 +50,11 @@ def references_of(event: ev.Event) -> list[Reference]:
         case ev.EditCheckpointed():
             return [Reference(event.revision.pack, "the code"), Reference(event.work.steps, "the editor's steps")]
         case ev.ItemsScored():
-            return [Reference(event.traces, f"the {event.split} traces", "traces")]
+            return [
+                Reference(event.traces, f"the {event.split} traces", "traces"),
+                Reference(event.unattributed, "the calls of no item", "calls"),
+                *(Reference(startup.calls, "the calls of a start-up", "calls") for startup in event.startups),
+            ]
     return []
 
 

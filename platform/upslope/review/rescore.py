@@ -1,9 +1,11 @@
 """Building a trial again from its patches, and scoring it on the recorded replies. The run is only read."""
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from upslope.launch import run_in_own_loop
 from upslope_evidence.base import Section
@@ -11,7 +13,7 @@ from upslope_evidence.blobs import Blobs
 from upslope_evidence.database import Database
 from upslope_evidence.errors import InputError, TrialError, UpslopeError
 from upslope_evidence.events import ItemsScored, SeedReadFiles
-from upslope_evidence.experiment import SPLITS, Experiment, Objective, Split
+from upslope_evidence.experiment import MEASURED, SPLITS, Experiment, Split
 from upslope_evidence.journal import Journal
 from upslope_evidence.records import SEED, Revision, Trace
 from upslope_evidence.scores import Scores
@@ -117,8 +119,9 @@ async def _evaluate(
     recorded = journal.store.find(ItemsScored, state.run, trial.id)
     for event in journal.store.find(SeedReadFiles, state.run):
         store.append(state.run, event)
-    job = {"run": state.run, "resumes": 0, "trial": trial.id, "revision": revision, "reuse": False}
+    job = {"run": state.run, "resumes": 0, "trial": trial.id, "revision": revision, "reuse": False, "is_replay": True}
     job["allowance"] = Allowance(usd=0, tokens=0)
+    job["warm_up"] = any(event.startups for event in recorded)  # Otherwise no warm-up's calls are on the record.
     async with (
         Gateway(store.database, settings.cache, tape=tape) as gateway,
         open_site(state.run, start, experiment, store, gateway, settings, executes=True) as site,
@@ -126,13 +129,37 @@ async def _evaluate(
         pool = LocalPool(site, None)
         # A solve has no train score, but its test split grades what was made there.
         for split in (s for s in SPLITS if s == "train" or s in state.visible_scores(trial)):
-            for repeat in state.repeats(split):
-                batches = [each for each in recorded if (each.split, each.repeat) == (split, repeat)]
-                tape.load(Trace.model_validate(t) for each in batches for t in store.blobs.get_json(each.traces))
+            for batches in _by_stream(e for e in recorded if e.split == split and e.repeat in state.repeats(split)):
+                traces = (Trace.model_validate(t) for each in batches for t in store.blobs.get_json(each.traces))
+                tape.load(traces, _other_calls(store.blobs, batches))
                 # In the recorded order, and without data each in a process of its own, as they were the first time.
                 order = list(dict.fromkeys(item for each in batches for item in each.items))
+                job |= {"split": split, "repeat": batches[0].repeat, "offset": batches[0].stream - batches[0].repeat}
                 for items in [order] if experiment.data else [[item] for item in order]:
-                    await pool.run(EvaluateJob.model_validate(job | {"split": split, "repeat": repeat, "items": items}))
+                    await pool.run(EvaluateJob.model_validate(job | {"items": items}))
+
+
+def _by_stream(events: Iterable[ItemsScored]) -> list[list[ItemsScored]]:
+    """The results that were run, in groups that had processes of their own, as each block of a verdict has."""
+    streams = defaultdict(list)
+    for event in events:
+        if not event.copied:
+            streams[event.repeat, event.stream].append(event)
+    return list(streams.values())
+
+
+def _copies(recorded: Iterable[ItemsScored], first: ItemsScored) -> Iterator[ItemsScored]:
+    """Results that were copied from the first run are copied from the first run of the re-score."""
+    for event in (each for each in recorded if each.copied):
+        metrics = {name: values[:1] * len(event.items) for name, values in first.metrics.items()}
+        yield event.model_copy(update={"metrics": metrics, "failed": event.items if first.failed else ()})
+
+
+def _other_calls(blobs: Blobs, events: Sequence[ItemsScored]) -> Iterator[dict[str, Any]]:
+    """The calls that are in no trace."""
+    for event in events:
+        for digest in filter(None, [*(startup.calls for startup in event.startups), event.unattributed]):
+            yield from blobs.get_json(digest)
 
 
 def _without_secrets(experiment: Experiment) -> Experiment:
@@ -142,12 +169,15 @@ def _without_secrets(experiment: Experiment) -> Experiment:
 
 def _compare(journal: Journal, trial: Trial, fresh: list[ItemsScored]) -> tuple[RescoredSplit, ...]:
     state, scores = journal.state, Scores(journal.state)
+    recorded = journal.store.find(ItemsScored, state.run, trial.id)
+    fresh = [*fresh, *_copies(recorded, fresh[0])]
     # What a failed item counts as depends on the seed's scores.
     for event in [*(journal.store.find(ItemsScored, state.run, SEED) if trial.id != SEED else []), *fresh]:
         scores.apply(event)
-    recorded, compared = journal.store.find(ItemsScored, state.run, trial.id), []
+    compared = []
+    names = _compared_metrics(journal, recorded)
     for split in state.visible_scores(trial):
-        old, new = (_results(state.experiment.objective, events, split) for events in (recorded, fresh))
+        old, new = (_results(names, events, split) for events in (recorded, fresh))
         differing = sorted({item for (repeat, item), values in new.items() if _differ(old[repeat, item], values)})
         compared.append(
             RescoredSplit(
@@ -162,9 +192,16 @@ def _compare(journal: Journal, trial: Trial, fresh: list[ItemsScored]) -> tuple[
     return tuple(compared)
 
 
-def _results(objective: Objective, events: Iterable[ItemsScored], split: Split) -> _Results:
+def _compared_metrics(journal: Journal, recorded: Iterable[ItemsScored]) -> list[str]:
+    """An item's share of the workflow's unattributed calls depends on timing, and so does `seconds`."""
+    objective = journal.state.experiment.objective
+    blobs = (journal.store.blobs.get_json(event.unattributed) for event in recorded if event.unattributed)
+    has_shares = any(not call["judge"] for calls in blobs for call in calls)
+    return sorted({*objective.required, *objective.margins} - set(MEASURED if has_shares else ["seconds"]))
+
+
+def _results(names: Sequence[str], events: Iterable[ItemsScored], split: Split) -> _Results:
     """By repeat and item, with None for a failure."""
-    names = sorted({*objective.required, *objective.margins} - {"seconds"})
     results: _Results = {}
     for event in (each for each in events if each.split == split):
         columns = [event.metrics.get(name, [None] * len(event.items)) for name in names]

@@ -11,35 +11,35 @@ from upslope_evidence.leases import Lease
 from upslope_evidence.race import Results
 from upslope_evidence.records import SEED, Cost, Trace
 from upslope_evidence.store import Store
-from upslope_workers.evaluation.channel import NO_REPLY
-from upslope_workers.evaluation.pipeline import run_items
+from upslope_workers.evaluation.pipeline import Result, run_items
 from upslope_workers.jobs import EvaluateJob
 from upslope_workers.site import Site
 from upslope_workers.watch import cancel
 
-# Results that arrive within this time share a transaction.
+# Results that arrive within this time share a transaction, up to this many bytes of outputs.
 GATHER_SECONDS = 0.05
+GATHER_BYTES = 2_000_000
 HOPELESS_ITEMS = 16
+HOPELESS_STALLS = 3
 
 
 async def evaluate(site: Site, job: EvaluateJob, fence: Lease | None) -> float:
+    """Raises TrialError if a program cannot start. The items that have no result by then stay unscored."""
     earlier = site.store.find(ItemsScored, job.run, job.trial)
     recorder = _Recorder(site, job, fence, earlier)
     batches = _batches(job, recorder.results)
     if (first := next(batches, None)) is None:
         return 0
-    work = asyncio.create_task(run_items(site, job, recorder.take, chain([first], batches)))
+    # Once a commit has been seen to start without calls, its processes need not open with one item alone.
+    is_lazy = not earlier or any(startup.calls for event in earlier for startup in event.startups)
+    work = asyncio.create_task(
+        run_items(site, job, recorder.take, chain([first], batches), recorder.make_room, may_start_lazily=is_lazy)
+    )
     try:
         while not work.done():
             await asyncio.wait([work], timeout=GATHER_SECONDS)
             await recorder.flush()
         return work.result()
-    except TrialError as error:
-        if job.split != "test":
-            raise
-        site.check_disk()
-        recorder.fail_the_rest(str(error))  # A finalist cannot withdraw from the verdict by breaking.
-        return 0
     finally:
         await cancel(work)
         await recorder.flush()
@@ -67,7 +67,10 @@ class _Recorder:
         self._job = job
         self._fence = fence
         self._any_success = any(len(event.failed) < len(event.items) for event in earlier)
-        self._waiting: list[Trace] = []
+        self._stalls = 0
+        self._waiting: list[Result] = []
+        self._waiting_bytes = 0
+        self._turn = asyncio.Lock()
         self._writing: asyncio.Future[None] | None = None
         self.results: dict[int, Mapping[str, float] | None] = {}
         for event in earlier:
@@ -76,26 +79,48 @@ class _Recorder:
                     self.results[item] = {k: value for k, v in event.metrics.items() if (value := v[row]) is not None}
                 self.results |= dict.fromkeys(event.failed)
 
-    def take(self, trace: Trace) -> None:
-        self.results[trace.item] = trace.metrics if trace.error is None else None
-        self._waiting.append(trace)
-        self._any_success |= trace.error is None
-        if not self._any_success and self._job.trial == SEED and NO_REPLY in str(trace.error):
-            raise TrialError(f"{trace.error}\n{trace.log}".strip())  # Each further item would take as long to say so.
-        if not self._any_success and len(self.results) >= HOPELESS_ITEMS:
-            raise TrialError(f"it failed on each of its first {HOPELESS_ITEMS} items: {trace.error}")
+    def take(self, result: Result) -> None:
+        self.results[result.item] = result.metrics if result.error is None else None
+        self._waiting.append(result)
+        self._waiting_bytes += result.size_bytes
+        self._any_success |= result.error is None
+        self._stalls += result.stalled
+        if not self._any_success and self._job.split == "train":
+            self._raise_if_hopeless(result)
 
-    def fail_the_rest(self, reason: str) -> None:
-        self._waiting += [Trace(item=item, error=reason) for item in self._job.items if item not in self.results]
+    def _raise_if_hopeless(self, latest: Result) -> None:
+        if self._job.trial == SEED and self._stalls >= HOPELESS_STALLS:  # Each further item would take as long.
+            raise TrialError(f"{latest.error}\n{latest.log}".strip())
+        if len(self.results) >= HOPELESS_ITEMS:
+            raise TrialError(f"it failed on each of its first {HOPELESS_ITEMS} items: {latest.error}")
+
+    async def make_room(self) -> None:
+        """Holds the next item back while long outputs wait to be stored, so that they do not pile up in memory."""
+        if self._waiting_bytes >= GATHER_BYTES:
+            await self.flush()
 
     async def flush(self) -> None:
         """A write that has begun is finished even if the job is cancelled meanwhile."""
-        if self._writing:
-            await self._writing
-        if self._waiting:
-            traces, self._waiting = self._waiting, []
-            self._writing = asyncio.ensure_future(asyncio.to_thread(self._write, traces))
-            await asyncio.shield(self._writing)
+        async with self._turn:
+            if self._writing:
+                await asyncio.shield(self._writing)
+            left = len(self._waiting)  # Later results wait for the next flush, where they share a transaction.
+            while left > 0:
+                batch = self._next_batch()
+                left -= len(batch)
+                self._writing = asyncio.ensure_future(asyncio.to_thread(self._write, batch))
+                await asyncio.shield(self._writing)
+
+    def _next_batch(self) -> list[Result]:
+        count = 0
+        size_bytes = 0
+        while count < len(self._waiting) and size_bytes < GATHER_BYTES:
+            size_bytes += self._waiting[count].size_bytes
+            count += 1
+        batch = self._waiting[:count]
+        del self._waiting[:count]
+        self._waiting_bytes -= size_bytes
+        return batch
 
     def _write(self, traces: Sequence[Trace]) -> None:
         self._withheld.record(self._fence)  # No score is kept from a seed that lacked one of its files.
@@ -104,7 +129,9 @@ class _Recorder:
 
 def items_scored(store: Store, job: EvaluateJob, traces: Sequence[Trace]) -> ItemsScored:
     """Stores the traces, and returns the event that refers to them."""
-    calls = [call for trace in traces for call in trace.calls]
+    results = [trace for trace in traces if isinstance(trace, Result)]
+    unattributed = [call for result in results for call in result.unattributed]
+    calls = [call for trace in traces for call in trace.calls] + unattributed
     names = sorted({name for trace in traces for name in trace.metrics})
     return ItemsScored(
         trial=job.trial,
@@ -122,4 +149,8 @@ def items_scored(store: Store, job: EvaluateJob, traces: Sequence[Trace]) -> Ite
             usd=max((call["reserved_usd"] for call in calls), default=0),
             tokens=max((call["reserved_tokens"] for call in calls), default=0),
         ),
+        excused=tuple(trace.item for trace in traces if trace.excused),
+        startups=tuple(startup for result in results for startup in result.startups),
+        unattributed=patiently(lambda: store.blobs.put_json(unattributed)) if unattributed else None,
+        stream=job.stream,
     )

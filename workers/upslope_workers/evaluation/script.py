@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from upslope_evidence.records import Revision
-from upslope_workers.evaluation.channel import MAX_LINE_BYTES, MAX_TEXT_CHARACTERS, Answer
+from upslope_workers.evaluation.answer import MAX_LINE_BYTES, MAX_TEXT_CHARACTERS, Answer, Ending
 from upslope_workers.sandbox import Launch
 from upslope_workers.site import Site
 from upslope_workers.watch import Stopwatch, cancel, together
@@ -23,7 +23,7 @@ class Script:
         site: Site,
         tree: Path | Revision,
         launch_in: Callable[[Path], Launch],
-        waited: Callable[[str | None], float],
+        waited: Callable[[], float],
     ) -> None:
         self._site = site
         self._tree = tree
@@ -43,13 +43,10 @@ class Script:
                 launch = replace(launch, env={**launch.env, "UPSLOPE_SEED": str(request["item"]["seed"])})
             return await self._run(launch, request["item"])
 
-    async def close(self) -> None:
-        """Nothing outlives an item."""
-
     async def _run(self, launch: Launch, item: dict[str, Any]) -> Answer:
         limit_seconds, printed, noise = self._site.experiment.run.timeout_seconds, bytearray(), bytearray()
         async with self._site.sandbox.start(launch) as process:
-            watch = Stopwatch(lambda: self._waited(None))
+            watch = Stopwatch(self._waited)
             process.stdin.write(json.dumps(item).encode() + b"\n")
             process.stdin.close()
             # The streams end with the sandbox. Its status comes later, after the folders have been measured.
@@ -65,10 +62,11 @@ class Script:
             ended = await process.wait() if in_time else None
         output, log = (self._site.scrub(each.decode(errors="replace"), launch.cwd) for each in (printed, noise))
         if ended and not (ended.status or ended.limit):
-            return Answer(output=output, log=log.strip(), seconds=seconds)
+            return Answer(output=output, log=log.strip(), seconds=seconds, size_bytes=len(printed))
         problem = (ended.limit or f"exited with status {ended.status}") if ended else f"ran past {limit_seconds:g} s"
         error = f"the script {problem}\n{(log.strip() or output)[-MAX_TEXT_CHARACTERS // 2 :]}".strip()
-        return Answer(error=error, log=output[-MAX_TEXT_CHARACTERS:].strip(), seconds=seconds)
+        ending: Ending = "stall" if ended is None else "limit" if ended.limit else "exit"
+        return Answer(error=error, log=output[-MAX_TEXT_CHARACTERS:].strip(), seconds=seconds, ending=ending)
 
 
 async def _keep_end(stream: asyncio.StreamReader, kept: bytearray, most_bytes: int) -> None:

@@ -4,8 +4,9 @@ import hashlib
 import re
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from upslope_evidence.blobs import Blobs
 from upslope_evidence.ledger import Recording
@@ -14,6 +15,7 @@ from upslope_evidence.records import Trace
 from upslope_workers.gateway.formats import ROUTES
 from upslope_workers.gateway.orders import SERVICE_ROUTE, Order
 from upslope_workers.gateway.permit import Call
+from upslope_workers.gateway.traffic import STARTUP
 from upslope_workers.gateway.wire import Refusal, decode, encode
 
 _Key = tuple[str, str, bytes]
@@ -38,17 +40,22 @@ class Tape:
         self.played = 0
         self.missed = 0
 
-    def load(self, traces: Iterable[Trace]) -> None:
-        """In place of those before. A call whose reply could not be stored names no blobs, and is left out."""
+    def load(self, traces: Iterable[Trace], other_calls: Iterable[Mapping[str, Any]] = ()) -> None:
+        """Replaces the calls loaded before. `other_calls` are those of start-ups, and those of no one item."""
         self._replies = defaultdict(_Replies)
+        self._add(STARTUP, other_calls)
         for trace in traces:
-            same = defaultdict(list)
-            for fields in (fields for fields in trace.calls if fields["request"]):
-                call = Call.of(fields)
-                same[_key(call.model, call.route, self._blobs.get(call.request), fields["judge"])].append(call)
-            for key, calls in same.items():
-                self._replies[key].left[str(trace.item)] = _as_asked(calls)
-                self._replies[key].spare = calls[-1]
+            self._add(str(trace.item), trace.calls)
+
+    def _add(self, owner: str, records: Iterable[Mapping[str, Any]]) -> None:
+        """A call whose reply could not be stored names no blobs, and is left out."""
+        same = defaultdict(list)
+        for fields in (fields for fields in records if fields["request"]):
+            call = Call.of(fields)
+            same[_key(call.model, call.route, self._blobs.get(call.request), fields["judge"])].append(call)
+        for key, calls in same.items():
+            self._replies[key].left[owner] = _as_asked(calls)
+            self._replies[key].spare = calls[-1]
 
     def answer(self, order: Order, item: str | None, payer: Payer) -> Recording:
         """Raises Refusal if no such call was recorded."""

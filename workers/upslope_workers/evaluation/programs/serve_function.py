@@ -7,6 +7,7 @@ Nothing here is trusted: the host checks every line.
 from __future__ import annotations
 
 import contextvars
+import errno
 import functools
 import importlib
 import importlib.machinery
@@ -23,8 +24,34 @@ if TYPE_CHECKING:
     from typing import Any
 
 ITEM_HEADER = "x-upslope-item"
+STARTUP = "start-up"
 MAX_LOG_CHARACTERS = 8000
-current: contextvars.ContextVar[tuple[str, list[str]] | None] = contextvars.ContextVar("item", default=None)
+MAX_CAUSES = 20
+MAX_LEVELS = 200
+REQUEST_LINE = rb"[A-Z]{3,7} /[!-~]{0,8000} HTTP/1\.[01]\r\n"
+# How long a thread that has done its work may take to end.
+ENDING_SECONDS = 0.05
+
+
+class Item:
+    """`callers` are the threads and tasks that it started and that made calls in its name."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.log = ""
+        self.callers: set[Any] = set()
+
+    def has_shared_worker(self) -> bool:
+        """A caller that outlives the item may have been serving others too."""
+        threads = [caller for caller in self.callers.copy() if isinstance(caller, threading.Thread)]
+        for thread in threads:
+            thread.join(ENDING_SECONDS)
+        return any(caller.is_alive() if caller in threads else not caller.done() for caller in self.callers.copy())
+
+
+current: contextvars.ContextVar[Item | None] = contextvars.ContextVar("item", default=None)
+# The threads through which the running code descends from its item.
+lineage: contextvars.ContextVar[tuple[threading.Thread, ...]] = contextvars.ContextVar("lineage", default=())
 
 
 class ItemLog:
@@ -32,9 +59,9 @@ class ItemLog:
 
     def write(self, text: str) -> int:
         item = current.get()
-        if item is None:
+        if item is None or item.name == STARTUP:
             return self.__getattr__("write")(text)  # type: ignore[no-any-return]
-        item[1][0] = (item[1][0] + text)[-MAX_LOG_CHARACTERS:]
+        item.log = (item.log + text)[-MAX_LOG_CHARACTERS:]
         return len(text)
 
     def __getattr__(self, name: str) -> Any:
@@ -52,23 +79,62 @@ def before(owner: Any, name: str, prepare: Callable[..., Any]) -> None:
     setattr(owner, name, wrapped)
 
 
-def name_item(set_header: Callable[[str, str], Any]) -> None:
+def name_of_call() -> str | None:
     item = current.get()
-    if item:
-        set_header(ITEM_HEADER, item[0])
+    if item is None:
+        return None
+    asyncio = sys.modules.get("asyncio")
+    task = asyncio.current_task() if asyncio and asyncio._get_running_loop() else None
+    item.callers.update(lineage.get(), [task] if task else [])
+    return item.name
+
+
+def name_item(headers: Any) -> None:
+    name = name_of_call()
+    if name:
+        headers[ITEM_HEADER] = name
+
+
+def patch_socket(module: Any) -> None:
+    """Covers every client that is written in Python, including those that bring their own HTTP, as DSPy does."""
+    import re
+
+    request_line = re.compile(REQUEST_LINE)
+    host = os.environ.get("UPSLOPE_GATEWAY_URL", "").partition("//")[2].encode()
+    send = module.socket.send
+    sendall = module.socket.sendall
+
+    def send_opening(sock: Any, data: Any) -> int:
+        """If `data` begins a request to the gateway, sends its first line with our header. Returns the bytes used."""
+        line = request_line.match(data) if host and isinstance(data, (bytes, bytearray, memoryview)) else None
+        if line is None:
+            return 0
+        headers = bytes(data[: 8 * MAX_LOG_CHARACTERS]).partition(b"\r\n\r\n")[0].lower()
+        name = name_of_call() if host in headers and ITEM_HEADER.encode() not in headers else None
+        if name is None:
+            return 0
+        sendall(sock, line[0] + f"{ITEM_HEADER}: {name}\r\n".encode())
+        return line.end()
+
+    def named_send(sock: Any, data: Any, *flags: int) -> int:
+        return send_opening(sock, data) or send(sock, data, *flags)
+
+    def named_sendall(sock: Any, data: Any, *flags: int) -> None:
+        used = send_opening(sock, data)
+        sendall(sock, data[used:] if used else data, *flags)
+
+    module.socket.send = named_send
+    module.socket.sendall = named_sendall
 
 
 def patch_httpx(module: Any) -> None:
+    """This and aiohttp may run on uvloop, which has sockets of its own."""
     for client in (module.Client, module.AsyncClient):
-        before(client, "_send_single_request", lambda _, request: name_item(request.headers.__setitem__))
-
-
-def patch_http_client(module: Any) -> None:
-    before(module.HTTPConnection, "endheaders", lambda connection, *_: name_item(connection.putheader))
+        before(client, "_send_single_request", lambda _, request: name_item(request.headers))
 
 
 def patch_aiohttp(module: Any) -> None:
-    before(module.ClientRequest, "send", lambda request, *_: name_item(request.headers.__setitem__))
+    before(module.ClientRequest, "send", lambda request, *_: name_item(request.headers))
 
 
 def patch_thread_pool(module: Any) -> None:
@@ -79,7 +145,9 @@ def patch_thread_pool(module: Any) -> None:
 
 
 def patch_thread(thread: Any) -> None:
-    thread.run = functools.partial(contextvars.copy_context().run, thread.run)
+    context = contextvars.copy_context()
+    context.run(lineage.set, (*lineage.get(), thread))
+    thread.run = functools.partial(context.run, thread.run)
 
 
 class PatchOnImport:
@@ -88,7 +156,7 @@ class PatchOnImport:
     patches = {
         "httpx": patch_httpx,
         "httpx2": patch_httpx,
-        "http.client": patch_http_client,
+        "socket": patch_socket,
         "aiohttp": patch_aiohttp,
         "concurrent.futures.thread": patch_thread_pool,
     }
@@ -120,6 +188,23 @@ def describe(error: BaseException) -> str:
     return "".join(report.format()).strip()[-MAX_LOG_CHARACTERS:]
 
 
+def causes_of(error: BaseException) -> list[tuple[str, str | None]]:
+    """The system's errors along the exception's chain, each by its name and with its file, if it has one."""
+    chain = [error]
+    causes: list[tuple[str, str | None]] = []
+    for each in chain:
+        if isinstance(each, OSError) and isinstance(each.errno, int):
+            code = "EAI" if type(each).__name__ == "gaierror" else errno.errorcode.get(each.errno, "")
+            path = each.filename if isinstance(each.filename, (str, bytes, os.PathLike)) else None
+            causes.append((code, None if path is None else os.fsdecode(path)))
+        elif isinstance(each, (MemoryError, ModuleNotFoundError)):
+            causes.append(("ENOMEM" if isinstance(each, MemoryError) else "MODULE", None))
+        members = each.exceptions if "ExceptionGroup" in type(each).__name__ else ()  # type: ignore[attr-defined]
+        linked = (each.__cause__, each.__context__, *each.args, *members)
+        chain += [link for link in linked if isinstance(link, BaseException) and all(link is not e for e in chain)]
+    return causes[:MAX_CAUSES]
+
+
 class Server:
     def __init__(self, max_line_bytes: int) -> None:
         # The protocol moves to private descriptors, so that nothing the function prints or reads can disturb it.
@@ -132,7 +217,10 @@ class Server:
         self.loop: Any = None
 
     def send(self, reply: dict[str, Any]) -> None:
-        line = json.dumps(reply, default=plain, allow_nan=False, ensure_ascii=False).encode(errors="replace")
+        try:
+            line = json.dumps(reply, default=plain, allow_nan=False, ensure_ascii=False).encode(errors="replace")
+        except RecursionError:
+            raise ValueError(f"the output is nested more than {MAX_LEVELS} levels deep") from None
         if len(line) >= self.max_line_bytes:
             raise ValueError(f"the output is larger than {self.max_line_bytes} bytes")
         with self.lock:
@@ -159,15 +247,17 @@ class Server:
         return asyncio.run_coroutine_threadsafe(guarded(), self.loop).result()
 
     def answer(self, function: Callable[..., Any], request: dict[str, Any]) -> None:
-        log = [""]
-        current.set((request["id"], log))
+        item = Item(request["id"])
+        current.set(item)
+        lineage.set(())
         arguments = [request[name] for name in ("item", "output") if name in request]
         try:
             output = self.settle(function(*arguments, **request.get("options", {})))
-            self.send({"id": request["id"], "output": output, "log": log[0]})
+            self.send({"id": item.name, "output": output, "log": item.log, "shared_worker": item.has_shared_worker()})
         except BaseException as error:  # noqa: BLE001 - whatever the function does is that item's failure
-            retry = hasattr(type(error), "upslope_retry")
-            self.send({"id": request["id"], "error": describe(error), "log": log[0], "retry": retry})
+            reply = {"id": item.name, "error": describe(error), "log": item.log, "causes": causes_of(error)}
+            signs = {"retry": hasattr(type(error), "upslope_retry"), "shared_worker": item.has_shared_worker()}
+            self.send({**reply, **signs})
 
     def serve(self, function: Callable[..., Any], concurrency: int) -> None:
         """One at a time means on the main thread, where signals and thread-bound objects work."""
@@ -186,6 +276,27 @@ class Server:
         return None
 
 
+def move_generators(stream: int) -> None:
+    """Code that seeds a generator as it loads would give the first items of every process the same draws.
+
+    A long-lived application goes on to other draws, so each stream starts elsewhere. Draws made in loading stay.
+    """
+    import gc
+
+    random = sys.modules.get("random")
+    numpy = sys.modules.get("numpy.random")
+    torch = sys.modules.get("torch")
+    kinds = (*([random.Random] if random else []), *([numpy.Generator, numpy.RandomState] if numpy else []))
+    for generator in [each for each in gc.get_objects() if type(each) in kinds] if kinds else ():
+        if numpy and type(generator) is numpy.Generator:
+            bits = generator.bit_generator
+            bits.state = type(bits)([bits.random_raw(), stream]).state
+        else:
+            generator.seed((int(generator.random() * 2**32) + stream) % 2**32)
+    if torch and hasattr(torch, "manual_seed"):
+        torch.manual_seed(int(torch.randint(2**32, ())) + stream)
+
+
 def main(target: str, concurrency: str, max_line_bytes: str) -> None:
     server = Server(int(max_line_bytes))
     sys.stdout = sys.stderr = ItemLog()
@@ -195,11 +306,16 @@ def main(target: str, concurrency: str, max_line_bytes: str) -> None:
     for name in PatchOnImport.patches.keys() & sys.modules.keys():
         PatchOnImport.patches[name](sys.modules[name])
     before(threading.Thread, "start", patch_thread)
+    os.register_at_fork(after_in_child=lambda: current.set(None))  # A pool of processes may go on to serve others.
     module, _, name = target.partition(":")
+    server.send({"loading": True})
+    current.set(Item(STARTUP))
     try:
         function = functools.reduce(getattr, name.split("."), importlib.import_module(module))
     except BaseException as error:  # noqa: BLE001 - reported to the host
         return server.send({"fatal": describe(error)})
+    if "UPSLOPE_STREAM" in os.environ:
+        move_generators(int(os.environ["UPSLOPE_STREAM"]))
     server.send({"ready": True})
     return server.serve(function, int(concurrency))  # type: ignore[arg-type]
 

@@ -1,0 +1,74 @@
+"""Running an item or a start-up again when the vendor, and not the code, may have spoilt it."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from upslope_evidence.errors import UpstreamError
+from upslope_workers.evaluation.answer import Answer
+from upslope_workers.gateway import Grant
+
+PAUSES_SECONDS = (0.25, 1, 4)
+ATTEMPTS = 3
+# The gateway may need twice its patience to tell an input that cannot be answered from an outage.
+PATIENCE_MULTIPLE = 2.5
+
+
+class Retries:
+    """An outage is waited out, and is never a result. Any other failure gets a few attempts, and the last one counts.
+
+    That result is excused, unless it was an error that the model gave for this input while it answered other calls.
+    Such an error is a mistake in the request, and later items that get it are given only one more attempt.
+    """
+
+    def __init__(self, grant: Grant, patience_seconds: float, *, is_enabled: bool) -> None:
+        self._grant = grant
+        self._outage_seconds = PATIENCE_MULTIPLE * patience_seconds
+        self._is_enabled = is_enabled
+        self._mistakes: set[tuple[str, int]] = set()
+
+    async def run(self, name: str, attempt: Callable[[bool], Awaitable[Answer]]) -> Answer:
+        """`attempt` is told whether to run with no other item beside it. Raises UpstreamError."""
+        began = time.monotonic()
+        outage_ends = None
+        failures = 0
+        alone = False
+        for number in itertools.count():
+            answer = await attempt(alone)
+            usage = answer.usage
+            if not (answer.met_trouble and self._is_enabled):
+                break
+            if usage.met_outage:
+                outage_ends = outage_ends or time.monotonic() + self._outage_seconds
+                if time.monotonic() >= outage_ends:
+                    raise UpstreamError("A model or service is failing, or keeps its callers waiting.")
+            elif usage.is_uncertain and not alone:
+                alone = True
+            elif (failures := failures + 1) >= self._attempts_for(answer):
+                break
+            # A reply that came too late, or that declined to answer, must not come back from the record.
+            if usage.met_outage or not (answer.gave_up or any(call.status < 300 for call in usage.errors)):
+                usage.rewind()
+            if usage.met_outage or not self._is_known_mistake(answer):
+                with self._grant.waits.during(name):
+                    await asyncio.sleep(PAUSES_SECONDS[min(number, len(PAUSES_SECONDS) - 1)])
+        return replace(answer, excused=answer.excused or self._is_excused(answer, began))
+
+    def _attempts_for(self, answer: Answer) -> int:
+        """Only an error is free and quick to ask for again."""
+        if answer.gave_up or answer.usage.refusal or self._is_known_mistake(answer):
+            return 2
+        return ATTEMPTS if answer.usage.errors else 1
+
+    def _is_known_mistake(self, answer: Answer) -> bool:
+        return not answer.gave_up and all((call.model, call.status) in self._mistakes for call in answer.usage.errors)
+
+    def _is_excused(self, answer: Answer, began: float) -> bool:
+        usage = answer.usage
+        if answer.gave_up or usage.blocks or usage.refusal:
+            return True
+        answered_at = self._grant.traffic.answered_at
+        self._mistakes |= {(call.model, call.status) for call in usage.errors if answered_at.get(call.model, 0) > began}
+        return not self._is_known_mistake(answer)
