@@ -17,7 +17,7 @@ from upslope_evidence.journal import Journal
 from upslope_evidence.records import SEED, Cost, Trace
 from upslope_workers.evaluation.checks import run_checks
 from upslope_workers.evaluation.describe import describe
-from upslope_workers.evaluation.pipeline import concurrency_of
+from upslope_workers.evaluation.launches import concurrency_of
 from upslope_workers.jobs import EvaluateJob
 from upslope_workers.local_pool import LocalPool
 from upslope_workers.site import Site
