@@ -56,11 +56,14 @@ def test_start_up_calls_are_kept_apart_from_the_items(project, code, run, metric
 
 @pytest.mark.parametrize("metric", ["score", "tokens"])
 def test_a_call_that_a_cache_would_spare_the_second_time_is_still_the_items(project, metric):
-    code = (
-        ASK + 'import functools\ncached = functools.cache(ask)\ndef answer(item):\n    cached(item["note"])\n' + QUERY
-    )
-    scored = score(project, code, objective={"metric": metric})
-    assert scored.calls == {n: [f"MARKER-test-{n}-input", f"item {n}"] for n in NUMBERS}
+    cached = """
+import functools
+cached = functools.cache(ask)
+def answer(item):
+    cached(item["note"].lower()), cached(f"n = {item['n']}")
+"""
+    scored = score(project, ASK + cached + QUERY, objective={"metric": metric})
+    assert scored.calls == {n: [f"marker-test-{n}-input", f"n = {n}", f"item {n}"] for n in NUMBERS}
 
 
 def test_an_item_with_a_process_of_its_own_files_the_calls_of_any_program(project):

@@ -1,6 +1,7 @@
 """Telling which calls of a process's first item set the process up, such as those that build an index."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from upslope_evidence.blobs import Blobs
@@ -8,6 +9,9 @@ from upslope_workers.gateway import Call
 from upslope_workers.gateway.transcript import readable
 
 QUOTED_CHARACTERS = 40
+# Shorter values turn up in any long text.
+FEWEST_CHARACTERS = 8
+FEWEST_DIGITS = 3
 
 
 def split_off_startup(
@@ -22,7 +26,26 @@ def split_off_startup(
     if not repeated or not repeated <= {call.request for call in first}:
         return [], list(first)
     count = next(place for place, call in enumerate(first) if call.request in repeated)
-    text = max((value for value in item.values() if isinstance(value, str)), key=len, default="")[:QUOTED_CHARACTERS]
-    is_startup = [place < count and not (text and text in readable(blobs, call)[0]) for place, call in enumerate(first)]
-    startup = [call for call, flag in zip(first, is_startup, strict=True) if flag]
-    return startup, [call for call, flag in zip(first, is_startup, strict=True) if not flag]
+    quotation = _quotation_of(item)
+    startup: list[Call] = []
+    own: list[Call] = []
+    for call in first[:count]:
+        (own if quotation.search(readable(blobs, call)[0]) else startup).append(call)
+    return startup, own + list(first[count:])
+
+
+def _quotation_of(item: dict[str, Any]) -> re.Pattern[str]:
+    """Matches the beginning of any of the item's values, or of its telling ones if it has such."""
+    values = [text for value in _values(item) if (text := str(value).strip()[:QUOTED_CHARACTERS])]
+    telling = [text for text in values if len(text) >= (FEWEST_DIGITS if text.isdigit() else FEWEST_CHARACTERS)]
+    patterns = (re.escape(text) + (r"(?!\d)" if text.isdigit() else "") for text in telling or values)
+    return re.compile(rf"(?<!\d)(?:{'|'.join(patterns) or '(?!)'})", re.IGNORECASE)
+
+
+def _values(item: dict[str, Any]) -> Iterator[Any]:
+    pending: list[Any] = [item]
+    for value in pending:
+        if isinstance(value, dict | list):
+            pending += value.values() if isinstance(value, dict) else value
+        else:
+            yield value
