@@ -1,6 +1,6 @@
 """One run's log, with the state that follows from it kept up to date."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 
 from upslope_evidence.errors import InputError
@@ -11,6 +11,7 @@ from upslope_evidence.records import Item, Trace
 from upslope_evidence.scores import Scores
 from upslope_evidence.state import RunState
 from upslope_evidence.store import Record, Store
+from upslope_evidence.traces import shortened, stored_traces
 
 
 def load_items(store: Store, digest: str) -> list[Item]:
@@ -54,10 +55,17 @@ class Journal:
 
     def traces(self, trial: str, split: Split, repeat: int | None = None) -> list[Trace]:
         """The traces of one repeat of the split, by default its first, in the order of the items."""
+        return sorted(self.each_trace(trial, split, repeat), key=lambda trace: trace.item)
+
+    def each_trace(self, trial: str, split: Split, repeat: int | None = None) -> Iterator[Trace]:
+        """The same traces in the order in which they were scored, without holding them all."""
         repeat = self.state.repeats(split)[0] if repeat is None else repeat
         batches = (e for e in self.store.find(ItemsScored, self.run, trial) if (e.split, e.repeat) == (split, repeat))
-        found = (Trace.model_validate(trace) for e in batches for trace in self.store.blobs.get_json(e.traces))
-        return sorted(found, key=lambda trace: trace.item)
+        return stored_traces(self.store.blobs, batches)
+
+    def short_traces(self, trial: str, split: Split, repeat: int | None = None) -> list[Trace]:
+        """Like `traces`, with long outputs cut short."""
+        return sorted(map(shortened, self.each_trace(trial, split, repeat)), key=lambda trace: trace.item)
 
     def patch(self, trial: str) -> str:
         """From the trial's parent to the trial."""

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from upslope_evidence.journal import Journal
 from upslope_evidence.summary import details_of, row_of
+from upslope_evidence.traces import sorted_traces
 from upslope_evidence.trial import Trial
 
 # The lists grow with the run, so a long one rewrites them less often.
@@ -63,14 +64,19 @@ class Views:
             steps = blobs.get_json(trial.edit.work.steps)
             self._write(f"{bundle}/steps.jsonl", "".join(json.dumps(step) + "\n" for step in steps).encode())
         items = self._journal.items("train")
-        traces = ({"id": items[t.item].id} | t.model_dump() for t in self._journal.traces(trial.id, "train"))
-        self._write(f"{bundle}/train.jsonl", "".join(json.dumps(trace) + "\n" for trace in traces).encode())
+        traces = sorted_traces(self._journal.each_trace(trial.id, "train"))
+        rows = ({"id": items[trace.item].id} | trace.model_dump() for trace in traces)
+        self._write_parts(f"{bundle}/train.jsonl", (json.dumps(row).encode() + b"\n" for row in rows))
 
     def _write(self, name: str, content: bytes) -> None:
+        self._write_parts(name, [content])
+
+    def _write_parts(self, name: str, parts: Iterable[bytes]) -> None:
         path = self._folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{path.name}.{os.getpid()}")
-        draft.write_bytes(content)
+        with draft.open("wb") as file:
+            file.writelines(parts)
         draft.replace(path)
 
 

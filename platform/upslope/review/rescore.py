@@ -15,10 +15,11 @@ from upslope_evidence.errors import InputError, TrialError, UpslopeError
 from upslope_evidence.events import ItemsScored, SeedReadFiles
 from upslope_evidence.experiment import MEASURED, SPLITS, Experiment, Split
 from upslope_evidence.journal import Journal
-from upslope_evidence.records import SEED, Revision, Trace
+from upslope_evidence.records import SEED, Revision
 from upslope_evidence.scores import Scores
 from upslope_evidence.settings import Settings
 from upslope_evidence.store import Store
+from upslope_evidence.traces import stored_traces
 from upslope_evidence.trial import Trial
 from upslope_workers.gateway import Gateway, Tape
 from upslope_workers.jobs import Allowance, EvaluateJob
@@ -130,8 +131,7 @@ async def _evaluate(
         # A solve has no train score, but its test split grades what was made there.
         for split in (s for s in SPLITS if s == "train" or s in state.visible_scores(trial)):
             for batches in _by_stream(e for e in recorded if e.split == split and e.repeat in state.repeats(split)):
-                traces = (Trace.model_validate(t) for each in batches for t in store.blobs.get_json(each.traces))
-                tape.load(traces, _other_calls(store.blobs, batches))
+                tape.load(stored_traces(store.blobs, batches), _other_calls(store.blobs, batches))
                 # In the recorded order, and without data each in a process of its own, as they were the first time.
                 order = list(dict.fromkeys(item for each in batches for item in each.items))
                 job |= {"split": split, "repeat": batches[0].repeat, "offset": batches[0].stream - batches[0].repeat}

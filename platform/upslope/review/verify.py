@@ -2,8 +2,9 @@
 
 import filecmp
 import json
+from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -202,6 +203,12 @@ class _Comparison(Views):
         with suppress(OSError):
             existing = (self._existing / name).read_bytes()
             self.same[name] = existing == content or _is_earlier_form(name, existing, content)
+
+    def _write_parts(self, name: str, parts: Iterable[bytes]) -> None:
+        """Each part is a line."""
+        with suppress(OSError), (self._existing / name).open("rb") as file:
+            pairs = zip_longest(file, parts, fillvalue=b"")
+            self.same[name] = all(old == new or _is_earlier_form(name, old, new) for old, new in pairs)
 
 
 def _is_earlier_form(name: str, existing: bytes, content: bytes) -> bool:

@@ -209,7 +209,7 @@ def failures_in_words(journal: Journal, trial: Trial, split: Split) -> str:
     count = trial.splits[split].failed_items if split in trial.scores else 0
     if not count:
         return ""
-    error = next((trace.error for trace in journal.traces(trial.id, split) if trace.error), None)
+    error = next((trace.error for trace in journal.short_traces(trial.id, split) if trace.error), None)
     return f"{count_of(count, f'{split} item')} failed" + (
         f", such as with: {error.splitlines()[-1][:200]}" if error else ""
     )

@@ -61,7 +61,7 @@ class Context:
         self.journal = journal
         self.state = journal.state
         self.site = site
-        self.traces = lru_cache(maxsize=8)(lambda trial: journal.traces(trial, "train"))
+        self.traces = lru_cache(maxsize=8)(lambda trial: journal.short_traces(trial, "train"))
         self.mounted = cache(self._mounted)
         self.marked = cache(self._marked)
 

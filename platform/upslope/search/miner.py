@@ -112,7 +112,7 @@ def _failures(context: Context, trial: Trial, items: list[int], room: Room) -> l
     journal, repeats = context.journal, repeats_of(context.journal, trial, "train")
     results = reached(journal, trial, "train", repeats)
     firsts = {item: repeats[int(results[:, item].argmin())] for item in items}
-    traces = {repeat: journal.traces(trial.id, "train", repeat) for repeat in set(firsts.values())}
+    traces = {repeat: journal.short_traces(trial.id, "train", repeat) for repeat in set(firsts.values())}
     return [
         f"{describe(context.site, _with_last_call(trace), 2 * room.trace_characters, with_calls=room.analyses > 0)}\n"
         f"It failed {(~results[:, item]).sum()} of {len(repeats)} times."

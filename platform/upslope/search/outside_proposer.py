@@ -105,7 +105,7 @@ def _write_bundle(context: Context, trial: str, folder: Path) -> None:
     journal = context.journal
     folder.mkdir(parents=True)
     (folder / "patch.diff").write_text(journal.patch(trial), encoding="utf-8")
-    write_traces(folder / "train.jsonl", context.site, journal.traces(trial, "train"))
+    write_traces(folder / "train.jsonl", context.site, journal.each_trace(trial, "train"))
 
 
 def _parse(answer: str, reply_type: type[BaseModel], defaults: Mapping[str, Any]) -> Any:

@@ -207,7 +207,9 @@ class Trials:
 
     def _raise_if_all_failed(self, trial: Trial, split: Split) -> None:
         if not self._journal.scores.has_any(trial.id, split):
-            raise TrialError(f"it failed on every item that it ran: {self._journal.traces(trial.id, split)[0].error}")
+            raise TrialError(
+                f"it failed on every item that it ran: {self._journal.short_traces(trial.id, split)[0].error}"
+            )
 
     def _standing(self, trial: Trial) -> str:
         """Counts, since a mean over some of the items would be mistaken for a score."""

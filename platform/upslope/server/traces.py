@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import cache
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -90,7 +90,7 @@ class Results:
         self._sign, self._metric = state.experiment.objective.sign, state.experiment.objective.metric
         self._values = {name: np.full(len(self._items), np.nan) for name in (self._trial, self._parent)}
         self._batch_of: dict[tuple[str | None, int], str] = {}
-        self._batch = cache(lambda blob: {trace["item"]: trace for trace in self._blobs.get_json(blob)})
+        self._batch = lru_cache(maxsize=16)(lambda blob: {trace["item"]: trace for trace in self._blobs.get_json(blob)})
         for name in filter(None, (self._trial, self._parent)):
             for batch in journal.store.find(ItemsScored, state.run, name):
                 if batch.split == split and batch.repeat in state.repeats(split):

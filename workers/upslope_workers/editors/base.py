@@ -2,7 +2,7 @@
 
 import asyncio
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path
@@ -13,6 +13,7 @@ from upslope_evidence.errors import TrialError
 from upslope_evidence.events import ItemsScored
 from upslope_evidence.experiment import AgentConfig
 from upslope_evidence.records import Revision, Trace
+from upslope_evidence.traces import shortened, stored_traces
 from upslope_workers.evaluation.pipeline import run_items
 from upslope_workers.gateway import Call, Grant
 from upslope_workers.jobs import EditJob, EvaluateJob
@@ -144,10 +145,12 @@ class Bench:
         return merit(self.site, trace)
 
     def parent_traces(self) -> dict[int, Trace]:
+        """With long outputs cut short."""
+        return {trace.item: shortened(trace) for trace in self.each_parent_trace()}
+
+    def each_parent_trace(self) -> Iterator[Trace]:
         found = self.site.store.find(ItemsScored, self.job.run, self.job.parent_trial)
-        batches = (event for event in found if (event.split, event.repeat) == ("train", 0))
-        stored = (trace for event in batches for trace in self.site.store.blobs.get_json(event.traces))
-        return {trace["item"]: Trace.model_validate(trace) for trace in stored}
+        return stored_traces(self.site.store.blobs, (e for e in found if (e.split, e.repeat) == ("train", 0)))
 
 
 def merit(site: Site, trace: Trace) -> float:

@@ -8,6 +8,7 @@ from pathlib import Path
 from upslope_evidence.editing import RepairRequest
 from upslope_evidence.errors import TrialError
 from upslope_evidence.records import Trace
+from upslope_evidence.traces import sorted_traces
 from upslope_workers.asking.limits import with_served_window
 from upslope_workers.editors.base import Bench, CutShortError, merit
 from upslope_workers.editors.outside import Errand, launch_of
@@ -50,7 +51,7 @@ async def errand_at(bench: Bench, brief: str, repair: RepairRequest | None, *, m
     files = {"BRIEF": folder / "brief.md", "TRACES": folder / "traces.jsonl"}
     if not folder.exists():
         folder.mkdir()
-        await asyncio.to_thread(lambda: write_traces(files["TRACES"], site, bench.parent_traces().values()))
+        await asyncio.to_thread(lambda: write_traces(files["TRACES"], site, bench.each_parent_trace()))
     files["BRIEF"].write_text(brief + "\n", encoding="utf-8")
     if repair:
         files["REPAIR"] = folder / "repair.json"
@@ -71,7 +72,7 @@ async def errand_at(bench: Bench, brief: str, repair: RepairRequest | None, *, m
 def write_traces(path: Path, site: Site, traces: Iterable[Trace]) -> None:
     """Worst first. `traces` must be of the train split."""
     with path.open("w") as file:
-        for rank, trace in enumerate(sorted(traces, key=lambda trace: (merit(site, trace), trace.item))):
+        for rank, trace in enumerate(sorted_traces(traces, key=lambda trace: (merit(site, trace), trace.item))):
             item = site.items("train")[trace.item]
             row = {"id": item.id, "item": item.fields} | trace.model_dump(exclude={"item", "calls", "files"})
             file.write(json.dumps(row | ({"calls": _calls(site, trace)} if rank < TRACES_WITH_CALLS else {})) + "\n")
