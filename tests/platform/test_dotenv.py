@@ -11,7 +11,7 @@ from dotenv import dotenv_values
 from ruamel.yaml import YAML
 
 from support.in_process import command
-from support.keys import evidence_of, made_up
+from support.keys import evidence_of, frozen, made_up
 from support.project import MAIN
 from support.scripted import ScriptedServer
 from support.team import Team, asker, served
@@ -22,6 +22,10 @@ from upslope.intake.files import survey
 from upslope.intake.loading import load, read_layers
 from upslope.review.words import origin_in_words
 from upslope_evidence.errors import InputError
+from upslope_evidence.model_spec import ModelSpec
+from upslope_workers.gateway.providers import provider_of
+from upslope_workers.sandbox import GATEWAY_URL
+from upslope_workers.stand_ins import with_gateway
 
 MODEL_KEY = made_up("sk-proj-")
 PASSWORD = "correct horse"
@@ -32,6 +36,7 @@ SETTINGS = """
     SORT_KEY=score KEYWORDS=refund,invoice REDIS_URL=redis://localhost:6379/0 API_VERSION=2024-02-15-preview
     LOG_LEVEL=INFO PROMPT_FILE=prompts/v2.txt SEED=1234567 maxOutputTokens=300 AWS_REGION=eu-west-1 OPENAI_ORG_ID=
     GGUF=Qwen2.5-7B-Instruct-Q4_K_M.gguf BEDROCK_MODEL=anthropic.claude-3-5-sonnet-20240620-v1:0 TOKEN_LIMIT=4000
+    TUNED=ft:gpt-4o-mini-2024-07-18:acme::9xKq2aB1
     PATTERN=^[A-Z]{2}\\d+$ SUPPORT_EMAIL=help2@shop.example
     """
 SECRETS = f"""
@@ -54,7 +59,8 @@ def answer(item):
 """
 OWN_PARSER = """
 def answer(item):
-    return dict(line.strip().split("=", 1) for line in open("config/app.env") if line[0] != "#")["TOP_K"]
+    found = dict(line.strip().split("=", 1) for line in open("config/app.env") if line[0] != "#")
+    return found["OPENAI_API_KEY"] and found["TOP_K"]
 """
 ENV = f"# Old: {OPAQUE}\nTOP_K=90\nDB_PASSWORD='{PASSWORD}'\nOPENAI_API_KEY={MODEL_KEY}\n"
 
@@ -91,8 +97,26 @@ def test_no_generated_value_passes_for_a_setting():
         {MAIN: f"{LOAD}load_dotenv()\n{GETENV}", ".envrc": "layout python\nN=9\nexport TOP_K=${N}0", ".env": "TOP_K=1"},
         {MAIN: PYDANTIC, ".env": ENV.replace("90", "1"), ".env.prod": "top_k=90"},
         {MAIN: OWN_PARSER, "config/app.env": ENV, ".gitignore": "config/"},
+        {MAIN: PYDANTIC, "app/.env": ENV},
+        {MAIN: f"try:\n    import absent\n    load_dotenv()\nexcept ImportError:\n    pass\n{GETENV}", ".env": ENV},
+        {MAIN: f"{LOAD}load_dotenv('.env.example')\n{GETENV}", ".env.example": ENV, ".env.sample": "TOP_K=1"},
     ],
-    ids=["dotenv", "shell", "main", "guard", "package", "above", "named", "absolute", "direnv", "pydantic", "parser"],
+    ids=[
+        "dotenv",
+        "shell",
+        "main",
+        "guard",
+        "package",
+        "above",
+        "named",
+        "absolute",
+        "direnv",
+        "pydantic",
+        "parser",
+        "below",
+        "optional",
+        "template",
+    ],
 )
 def test_the_workflow_gets_its_settings_however_it_reads_them(project, tmp_path_factory, files):
     project.write({name: text.replace("@HERE", str(project.root)) for name, text in files.items()})
@@ -140,6 +164,42 @@ def test_a_secret_does_not_get_out_through_another_variable(project, monkeypatch
 def test_a_path_into_the_repository_leads_into_the_sandboxes_copy(project):
     project.write({".env": f"A={project.root}/notes.txt\nB=${{PWD}}/app\nC={project.root}-other\nPATH=/mine"})
     assert settings_of(project).variables["run"] == {"A": "./notes.txt", "B": "./app", "C": f"{project.root}-other"}
+
+
+def test_a_setting_that_leads_out_of_the_repository_needs_a_mount(project):
+    project.write(
+        {".env": "WORDS=../words.txt\nLOG_DIR=..\nOTHER=../words.txt", "../words.txt": "", MAIN: "getenv('WORDS')"}
+    )
+    words = project.root.parent / "words.txt"
+    with pytest.raises(InputError, match=rf"WORDS in \.env leads to {words}"):
+        settings_of(project)
+    env = settings_of(project, mounts={"words": {"path": str(words), "in_place": True}})
+    assert env.variables["run"]["WORDS"] == str(words)
+
+
+def test_a_file_that_only_a_setting_names_is_in_the_seed(project):
+    code = f"{LOAD}import os\nload_dotenv()\ndef answer(item):\n    return open(os.environ['WORDS']).read()\n"
+    project.write(
+        {
+            MAIN: code,
+            ".env": "WORDS=lists/new.csv\nUNUSED=lists/old.csv",
+            "lists/new.csv": "a,b\n",
+            "lists/old.csv": "c,d\n",
+        }
+    )
+    start, repository = frozen(project)
+    assert [path for path in repository.files(start.seed) if path.endswith(".csv")] == ["lists/new.csv"]
+
+
+def test_another_providers_key_and_address_become_the_gateways(project):
+    address = "https://acme.openai.azure.com"
+    lines = f"AZURE_OPENAI_API_KEY={OPAQUE}\nAZURE_OPENAI_ENDPOINT={address}\nMY_URL={address}/\nOPENAI_API_VERSION=v7"
+    project.write({".env": lines, MAIN: f"{LOAD}load_dotenv(override=True)"})
+    model = ModelSpec(name="azure:gpt-6-luna", base_url=address)
+    env = settings_of(project, models={"workflow": [model.model_dump(exclude_unset=True)]})
+    granted = provider_of(model).variables(GATEWAY_URL, "token") | {"OPENAI_API_KEY": "token"}
+    assert env.contents == {".env": b"OPENAI_API_VERSION=v7\n"}
+    assert with_gateway(env.variables["run"], granted) == granted | {"MY_URL": GATEWAY_URL, "OPENAI_API_VERSION": "v7"}
 
 
 def test_what_cannot_be_classed_is_refused_until_the_user_says(project):

@@ -4,15 +4,18 @@ import json
 import random
 import string
 import subprocess
+from contextlib import closing
 
 import pytest
 
-from support.keys import evidence_of, made_up
+from support.keys import evidence_of, frozen, made_up, stored
 from support.project import MAIN, solver
 from support.scripted import Reply, ScriptedServer
 from support.team import Team, asker, served
 from upslope.review.masked import can_avoid_keys, with_new_hunks
 from upslope_evidence.errors import InputError
+from upslope_evidence.settings import Settings
+from upslope_evidence.store import Store
 from upslope_workers.workspace.keys import find_keys
 from upslope_workers.workspace.masking import MASK, MissingKeyError, mask, unmask
 
@@ -149,6 +152,16 @@ def test_a_branch_never_commits_a_key_that_the_user_has_not(project, tmp_path):
         run.approve()
     project.git("apply", run.approve(patch=tmp_path / "change.patch").result)
     assert (project.root / MAIN).read_text() == f"{solver(4)}KEY = '{TOKEN}'\n"
+
+
+def test_keys_in_mounted_code_and_in_commands_are_not_stored(project, tmp_path):
+    project.write({"../shared/client.py": f"TOKEN = '{TOKEN}'\n"})
+    editor = {"command": f"OPENAI_API_KEY={MODEL_KEY} ./edit"}
+    start, _ = frozen(project, mounts={"shared": str(tmp_path / "shared")}, editor=editor, run={"env": {"A": TOKEN}})
+    with closing(Store.open(Settings.load())) as store:
+        everything = start.model_dump_json().encode() + stored(store, tmp_path / "opened")
+    assert f"TOKEN = '{MASK}'".encode() in everything
+    assert not [key for key in (MODEL_KEY, TOKEN) if key.encode() in everything]
 
 
 def test_a_model_key_that_the_gateway_cannot_replace_is_refused(project):

@@ -1,10 +1,14 @@
-"""Made-up keys, and a way to look for one in all that a run has stored."""
+"""Made-up keys, and ways to look at what a run freezes and stores."""
 
 import random
 import string
 import subprocess
 import zlib
 
+from upslope.intake.freeze import freeze
+from upslope.intake.loading import load, read_layers
+from upslope_evidence.settings import Settings
+from upslope_evidence.store import Store
 from upslope_evidence.tables import blobs
 from upslope_workers.workspace.repository import Repository
 
@@ -12,6 +16,15 @@ from upslope_workers.workspace.repository import Repository
 def made_up(beginning="", length=40, letters=string.ascii_letters + string.digits):
     """It is put together here, so that no file of ours holds anything that looks like a key."""
     return beginning + "".join(random.Random(f"{beginning}{length}").choices(letters, k=length))
+
+
+def frozen(project, **overlay):
+    settings = Settings.load()
+    store = Store.open(settings)
+    start = freeze(load(read_layers([project.file, overlay], [])), [project.file], [], store.blobs, settings)
+    repository = Repository(project.root.parent / f"git-{start.grader.commit}", store.blobs, start.seed)
+    store.close()
+    return start, repository
 
 
 def stored(store, folder):

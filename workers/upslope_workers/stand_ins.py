@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from upslope_workers.sandbox import GATEWAY_URL
 
 WITHHELD = "withheld"
-# A variable with one of these names as its whole value, written as ${NAME}, gets what the gateway sets for that name.
+# What a reference stands for in a program that may call no model, such as a check.
 _WITHOUT_A_GRANT = {
     "OPENAI_API_KEY": WITHHELD,
     "ANTHROPIC_API_KEY": WITHHELD,
@@ -19,6 +19,11 @@ def reference(name: str) -> str:
 
 
 def with_gateway(env: Mapping[str, str], granted: Mapping[str, str]) -> dict[str, str]:
-    """A program's variables with the gateway's added, and with each reference to one of those filled in."""
-    values = {reference(name): granted.get(name, unusable) for name, unusable in _WITHOUT_A_GRANT.items()}
-    return {name: values.get(value, value) for name, value in env.items()} | dict(granted)
+    """A program's variables with the gateway's added. One whose whole value is ${NAME} gets the gateway's NAME.
+
+    The gateway's address and key override the program's own. Its other variables are only defaults.
+    """
+    values = {reference(name): value for name, value in (_WITHOUT_A_GRANT | dict(granted)).items()}
+    key = granted.get("OPENAI_API_KEY")
+    fixed = {name: value for name, value in granted.items() if GATEWAY_URL in value or value == key}
+    return {**granted, **{name: values.get(value, value) for name, value in env.items()}, **fixed}

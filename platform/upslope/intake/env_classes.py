@@ -4,6 +4,7 @@ import re
 from enum import Enum
 
 from upslope_evidence.experiment import Experiment
+from upslope_workers.gateway.providers import provider_of
 from upslope_workers.stand_ins import WITHHELD
 from upslope_workers.workspace.keys import find_keys, is_placeholder, looks_random
 from upslope_workers.workspace.masking import GATEWAY_VARIABLES
@@ -47,6 +48,10 @@ _SECRET_VALUE = re.compile(
     re.IGNORECASE,
 )
 _LIKE_A_PASSWORD = re.compile(r"(?=.*[A-Za-z])(?=.*\d)(?=.*[!#%^&*$]|[^.]*@[^.]*$)[^\s/,()\[\]{}\\|]{8,}")
+_FINE_TUNED_MODEL = re.compile(r"ft:[\w.-]+(:[\w.-]*){3,4}")
+# These mark which of a provider's variables carry the gateway's address and key.
+_ADDRESS = "<address>"
+_KEY = "<key>"
 _PROVIDER_KEY = re.compile(r"(OPENAI|ANTHROPIC)_(?:API_)?(?:KEY|AUTH_TOKEN)")
 _PROVIDER_ADDRESS = re.compile(r"(OPENAI|ANTHROPIC)_(?:API_)?(?:BASE_URL|BASE|URL)")
 _PROVIDER_HOST = re.compile(r"https://api\.(openai|anthropic)\.com(/v1)?/?")
@@ -58,6 +63,8 @@ def classify(name: str, value: str) -> Class:
         return Class.SETTING
     if find_keys(value.encode()) or _SECRET_VALUE.search(value):
         return Class.SECRET
+    if _FINE_TUNED_MODEL.fullmatch(value):
+        return Class.SETTING
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", name).upper()
     is_number = bool(_NUMBER.fullmatch(value)) and len(value.partition(".")[0]) < 16
     is_odd = not is_number and bool(looks_random(value) or _LIKE_A_PASSWORD.fullmatch(value))
@@ -76,13 +83,24 @@ def gateway_variable(name: str, value: str, experiment: Experiment) -> str | Non
     if match := _PROVIDER_ADDRESS.fullmatch(name.upper()) or _PROVIDER_HOST.fullmatch(value):
         return f"{match[1].upper()}_BASE_URL"
     for model in experiment.scoring_models:
+        variables = provider_of(model).variables(_ADDRESS, _KEY)
+        if any(mark in variables.get(name.upper(), "") for mark in (_ADDRESS, _KEY)):
+            return name.upper()
         vendor = "ANTHROPIC" if model.provider == "anthropic" else "OPENAI"
-        if name == model.api_key_env:
+        if name == model.api_key_env or name.upper() in provider_of(model).key_variables:
             return f"{vendor}_API_KEY"
-        if model.base_url and value.rstrip("/") == model.base_url.rstrip("/"):
-            return f"{vendor}_BASE_URL"
+        address = value.rstrip("/")
+        if address and address == (model.base_url or provider_of(model).default_address).rstrip("/"):
+            alike = (each for each, text in variables.items() if text.endswith("/v1") == address.endswith("/v1"))
+            return next((each for each in alike if _ADDRESS in variables[each]), f"{vendor}_BASE_URL")
     whole = (key.kind for key in find_keys(value.encode()) if (key.start, key.end) == (0, len(value)))
     return GATEWAY_VARIABLES.get(next(whole, ""))
+
+
+def provider_defaults(experiment: Experiment) -> set[str]:
+    """The variables, such as an API's version, for which the gateway sets a value unless the program has one."""
+    variables = (each for m in experiment.scoring_models for each in provider_of(m).variables(_ADDRESS, _KEY).items())
+    return {name for name, value in variables if _ADDRESS not in value and _KEY not in value}
 
 
 def stand_in(value: str) -> str:

@@ -52,12 +52,11 @@ class EnvFile:
     settings: dict[str, str] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)
     gateway: dict[str, str] = field(default_factory=dict)
+    stand_ins: dict[str, str] = field(default_factory=dict)  # For those that the gateway replaces.
     unknown: list[Assignment] = field(default_factory=list)
 
-    def content(self, *, with_references: bool) -> bytes:
-        """The gateway's variables are left out, since not every reader fills in a reference to one."""
-        references = [f"{name}={value}" for name, value in self.gateway.items()] if with_references else []
-        return "".join(f"{line}\n" for line in (*references, *self.statements)).encode()
+    def content(self, gateway_lines: Sequence[str]) -> bytes:
+        return "".join(f"{line}\n" for line in (*gateway_lines, *self.statements)).encode()
 
     def record(self) -> EnvRecord:
         return EnvRecord(
@@ -87,11 +86,12 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 
 def _is_env_file(entry: os.DirEntry[str]) -> bool:
     is_code = entry.name.endswith((".py", ".js", ".ts", ".json", ".md", ".yaml", ".yml"))
-    return (
-        bool(ENV_FILE.fullmatch(entry.name) and not NOT_IN_USE.search(entry.name))
-        and not is_code
-        and Path(entry).is_file()
-    )
+    return bool(ENV_FILE.fullmatch(entry.name)) and not is_code and Path(entry).is_file()
+
+
+def is_in_use(path: str) -> bool:
+    """Whether a .env file's name is not that of a template, a backup or an encrypted copy."""
+    return not NOT_IN_USE.search(path.rpartition("/")[2])
 
 
 def read_assignments(repo: Path, path: str) -> list[Assignment]:
@@ -168,6 +168,7 @@ class _Cleaner:
         value, is_portable = self._expanded(file.path, assignment) if given is None else (given, False)
         if variable := gateway_variable(name, value, self._experiment):
             file.values[name] = file.gateway[name] = reference(variable)
+            file.stand_ins[name] = stand_in(value)
             return
         kind = Class.SETTING if given is not None else self._final_class(file.path, assignment, value)
         if kind is Class.SETTING and given is None and _is_shell(file.path) and _runs_a_command(assignment):
@@ -225,9 +226,15 @@ class _Cleaner:
         borrowed = {atom.name for atom in atoms if isinstance(atom, Variable)} - self._defined.keys()
         known = {name: host[name] for name in borrowed & host.keys()}
         value = "".join(atom.resolve(known | self._defined) for atom in atoms)
-        # Programs start in a copy of the repository.
-        moved = re.sub(rf"(?<![\w.-]){re.escape(str(repo))}(?=/|$)", ".", value)
+        moved = _as_in_a_sandbox(value, repo)
         return moved, not known and moved == value
+
+
+def _as_in_a_sandbox(value: str, repo: Path) -> str:
+    """A program starts in a copy of the repository, with a home folder of its own and nothing above it."""
+    if value.startswith(("~/", "../")) and os.path.exists(path := repo / os.path.expanduser(value)):  # noqa: PTH110, PTH111
+        value = os.path.normpath(path)
+    return re.sub(rf"(?<![\w.-]){re.escape(str(repo))}(?=/|$)", ".", value)
 
 
 def _is_shell(path: str) -> bool:

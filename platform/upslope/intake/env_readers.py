@@ -71,6 +71,10 @@ class Reader:
         self._folders = {".", *(str(folder) for path in self.files for folder in PurePosixPath(path).parents)}
 
     @cached_property
+    def code(self) -> str:
+        return "\n".join([self.command, *map(self._sources.text, self.files)])
+
+    @cached_property
     def _mentions(self) -> list[tuple[str, str]]:
         """Each line of its code that speaks of .env, with its file. The command has no file."""
         own = ((path, self._sources.text(path)) for path in self.files if path.endswith(SOURCE_ENDINGS))
@@ -80,7 +84,7 @@ class Reader:
         yield from (line for path, line in self._mentions if not path.endswith(".py"))
         for path in {path for path, _ in self._mentions if path.endswith(".py")}:
             source = self._sources.text(path)
-            yield from _python_code(source, in_functions=not only_at_start, in_main=not self._is_imported)
+            yield from _python_code(source, only_at_start=only_at_start, in_main=not self._is_imported)
 
     @cached_property
     def may_load(self) -> bool:
@@ -107,6 +111,16 @@ class Reader:
         if path.name == ".env":
             return self._is_mentioned(rf"\b{re.escape(path.parent.name)}\W+\.env(?![\w.-])")
         return self._is_mentioned(rf"(?<![\w.]){re.escape(path.name)}(?![\w.-])")
+
+    def loads_by_name(self, file: str) -> bool:
+        """Whether its own code hands this file to a loader, and does not merely speak of it."""
+        name = PurePosixPath(file).name
+        return any(name in line and re.search(r"dotenv\w*\(|env.file|path:|open\(", line) for _, line in self._mentions)
+
+    def reads_variable(self, name: str) -> bool:
+        """Whether its code has the name, or the name without a prefix, as a class of settings does."""
+        pattern = re.compile(rf"\b({re.escape(name)}|{re.escape(name.partition('_')[2] or name)})\b", re.IGNORECASE)
+        return bool(pattern.search(self.code))
 
     def may_compute(self, file: str) -> bool:
         """Whether code makes up such a name while it runs, as f".env.{stage}" does."""
@@ -145,8 +159,8 @@ def _leads_above(path: str, line: str) -> bool:
     return steps > path.count("/")
 
 
-def _python_code(source: str, *, in_functions: bool, in_main: bool) -> Iterator[str]:
-    """A module's calls and assignments. Those in functions and under `if __name__` count only if asked for."""
+def _python_code(source: str, *, only_at_start: bool, in_main: bool) -> Iterator[str]:
+    """A module's calls and assignments, or only those that are sure to run at its start if .env exists."""
     pending: list[ast.AST] = []
     with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
         pending.append(ast.parse(source))
@@ -154,9 +168,11 @@ def _python_code(source: str, *, in_functions: bool, in_main: bool) -> Iterator[
         match node := pending.pop():
             case ast.Call() | ast.Assign() | ast.arguments():
                 yield ast.unparse(node)
-            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda() if not in_functions:
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda() | ast.Try() if only_at_start:
                 pass
             case ast.If(test=test) if not in_main and "__name__" in ast.unparse(test):
+                pass
+            case ast.If(test=test) if only_at_start and not re.search("exists|is_?file|__name__", ast.unparse(test)):
                 pass
             case _:
                 pending += ast.iter_child_nodes(node)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from upslope.intake.env_files import EnvFile, clean, find_env_files, read_assignments
+from upslope.intake.env_classes import provider_defaults
+from upslope.intake.env_files import EnvFile, clean, find_env_files, is_in_use, read_assignments
 from upslope.intake.env_readers import Reader, Sources
 from upslope_evidence.errors import InputError
 from upslope_evidence.experiment import Experiment
@@ -14,6 +15,8 @@ from upslope_evidence.records import EnvRecord
 from upslope_workers.workspace.masking import mask_text
 from upslope_workers.workspace.scope import Scope
 
+_SYSTEM_FOLDERS = ("/usr/", "/bin/", "/lib", "/dev/", "/proc/", "/etc/ssl/")
+_WRITTEN_TO = re.compile(r"(^|_)(LOGS?|LOGFILE|CACHE|TE?MP|OUT|OUTPUT|EXPORT|UPLOADS?|RESULTS?)(_|$)", re.IGNORECASE)
 # Reading a file with any of these needs the file itself, so variables cannot take its place.
 _NEEDS_THE_FILE = re.compile(r"dotenv_values\(|open\(|read_text\(|readFileSync|--env-file|(source|(^|\s)\.) ")
 
@@ -47,13 +50,14 @@ def _yaml_line(settings: Sequence[str], secrets: Sequence[str]) -> str:
 class EnvSettings:
     """`contents` are the files to put in the seed. `variables` are to be set for `run`, `grade` and `execute`.
 
-    `in_use` has the settings of each file that the workflow may read.
+    `in_use` are the files that the workflow may load. `read_by` has the settings that each program's code names.
     """
 
     contents: dict[str, bytes] = field(default_factory=dict)
     variables: dict[str, dict[str, str]] = field(default_factory=dict)
     records: tuple[EnvRecord, ...] = ()
-    in_use: dict[str, dict[str, str]] = field(default_factory=dict)
+    in_use: tuple[str, ...] = ()
+    read_by: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
 def read_settings(experiment: Experiment, paths: Sequence[str], prefix: str) -> EnvSettings:
@@ -71,16 +75,16 @@ def read_settings(experiment: Experiment, paths: Sequence[str], prefix: str) -> 
     used = [file for file in files if any(reader.may_use(file.path) for reader in readers.values())]
     if unknown := {each.name: f"{file.path}:{each.line}" for file in used for each in file.unknown}:
         raise UnclassedError(unknown, experiment)
-    _check_choice(files, readers["run"])
-    # python-dotenv's dotenv_values gives only what the file has, and it does fill in references.
-    with_references = any(file.gateway for file in files) and sources.mention(r"dotenv_values\(")
+    in_use = [file for file in files if readers["run"].may_use(file.path)]
+    _check_choice(in_use, readers["run"])
+    _check_paths(in_use, readers["run"], experiment)
+    contents = {_place(file.path): file.content(_gateway_lines(file, experiment, sources, readers)) for file in files}
     return EnvSettings(
-        contents={
-            place: file.content(with_references=with_references) for file in files if (place := _place(file.path))
-        },
-        variables={key: _variables(files, reader) for key, reader in readers.items()},
+        contents={place: content for place, content in contents.items() if place},
+        variables={key: _variables(files, reader, provider_defaults(experiment)) for key, reader in readers.items()},
         records=tuple(file.record() for file in used),
-        in_use={file.path: file.settings for file in files if readers["run"].may_use(file.path)},
+        in_use=tuple(file.path for file in in_use),
+        read_by={key: _settings_read(used, reader) for key, reader in readers.items()},
     )
 
 
@@ -100,7 +104,9 @@ def _find(experiment: Experiment, sources: Sources, workflow: Reader, prefix: st
     data = experiment.data.on_disk if experiment.data else []
     elsewhere = [*data, *(mount.path for mount in experiment.all_mounts.values())]
     inside = [
-        path for path in find_env_files(repo, sources.paths) if not any(map((repo / path).is_relative_to, elsewhere))
+        path
+        for path in find_env_files(repo, sources.paths)
+        if not any(map((repo / path).is_relative_to, elsewhere)) and (is_in_use(path) or workflow.loads_by_name(path))
     ]
     outside = _files_above(repo, prefix, sources, workflow, has_own=".env" in inside)
     for file, place in workflow.absolute_files().items():
@@ -138,29 +144,50 @@ def _place(path: str) -> str | None:
     return ".env" if re.fullmatch(r"(\.\./)+\.env", path) else None
 
 
+def _gateway_lines(file: EnvFile, experiment: Experiment, sources: Sources, readers: dict[str, Reader]) -> list[str]:
+    """The gateway's key changes with each launch, so no file can hold it, and a stand-in must not override it."""
+    if file.gateway and sources.mention(
+        r"dotenv_values\("
+    ):  # It gives only what the file has, but fills in references.
+        return [f"{name}={value}" for name, value in file.gateway.items()]
+    may_call = experiment.models.workflow or ("grade" in readers and readers["grade"].may_load)
+    return [] if may_call else [f"{name}={value}" for name, value in file.stand_ins.items()]
+
+
 def _is_always_set(file: EnvFile, reader: Reader) -> bool:
     """The user's shell sets what .envrc has, and a sandbox lacks the place of a file that is named from outside."""
     is_absolute = any(reader.repo / file.path == each for each in reader.absolute_files())
     return is_absolute or file.path.startswith("../") or PurePosixPath(file.path).name == ".envrc"
 
 
-def _variables(files: Sequence[EnvFile], reader: Reader) -> dict[str, str]:
-    """What must be set for a program, so that it has the values that it has on the user's machine."""
+def _variables(files: Sequence[EnvFile], reader: Reader, defaulted: set[str]) -> dict[str, str]:
+    """What must be set for a program, so that it has the values that it has on the user's machine.
+
+    The `defaulted` ones are set in any case, since a loader would not replace the gateway's default.
+    """
     used = [file for file in files if reader.may_use(file.path)]
     values: dict[str, str] = {}
-    if not reader.always_loads:
+    # A loader may look in the folder that the user starts from, and Upslope starts every program at the top.
+    if not (reader.always_loads and any(file.path == ".env" or reader.names(file.path) for file in used)):
         # A variable outranks the files, so none is set where the program's own choice of files should decide.
         disputed = _disputed(used)
         for file in (each for each in used if not reader.may_load or PurePosixPath(each.path).name == ".env"):
             values |= {name: value for name, value in file.values.items() if name not in disputed}
     for file in used:
+        values |= {name: value for name, value in file.settings.items() if name in defaulted}
         values |= file.values if _is_always_set(file, reader) else file.gateway
     return {name: value for name, value in values.items() if name.isidentifier()}
 
 
+def _settings_read(files: Sequence[EnvFile], reader: Reader) -> dict[str, str]:
+    """By file and name, since files may disagree."""
+    settings = ((file.path, *each) for file in files if reader.may_use(file.path) for each in file.settings.items())
+    return {f"{path}:{name}": value for path, name, value in settings if reader.reads_variable(name)}
+
+
 def _check_choice(files: Sequence[EnvFile], workflow: Reader) -> None:
     """A workflow with no code of its own to choose between files needs the user to do that."""
-    used = [file for file in files if workflow.may_use(file.path) and not _is_always_set(file, workflow)]
+    used = [file for file in files if not _is_always_set(file, workflow)]
     if not used or workflow.may_load:
         return
     stages = [file.path for file in used if workflow.may_compute(file.path) and not workflow.names(file.path)]
@@ -176,6 +203,25 @@ def _check_choice(files: Sequence[EnvFile], workflow: Reader) -> None:
             f'that it should not use in `exclude`, or give the value under `run`, as in env: {{{name}: "VALUE"}}',
             key="run",
         )
+
+
+def _check_paths(files: Sequence[EnvFile], workflow: Reader, experiment: Experiment) -> None:
+    """Code often falls back on a default when a file is missing, and would then be scored as something it is not."""
+    if experiment.environment.image or experiment.environment.dockerfile:
+        return  # The image may have the same paths.
+    shown = [mount.path for mount in experiment.all_mounts.values() if mount.in_place or mount.fingerprint]
+    for file in files:
+        for name, value in file.settings.items():
+            is_input = value.startswith("/") and not (value.startswith(_SYSTEM_FOLDERS) or _WRITTEN_TO.search(name))
+            if not is_input or value.count("/") < 2 or name in experiment.run.env or not os.path.exists(value):  # noqa: PTH110
+                continue
+            if workflow.reads_variable(name) and not any(map(Path(value).resolve().is_relative_to, shown)):
+                raise InputError(
+                    f"{name} in {file.path} leads to {value}, which no sandbox has. To show it to the workflow, add "
+                    f"mounts: {{{name.lower()}: {{path: {value}, in_place: true}}}}. Or give the variable another "
+                    f'value under `run`, as in env: {{{name}: "VALUE"}}',
+                    key="run",
+                )
 
 
 def _disputed(files: Sequence[EnvFile]) -> dict[str, list[str]]:

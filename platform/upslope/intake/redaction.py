@@ -2,15 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from upslope.intake.env_classes import gateway_variable
 from upslope.intake.env_readers import Sources
-from upslope.intake.env_settings import EnvSettings, read_settings, readers_of
+from upslope.intake.env_settings import read_settings, readers_of
+from upslope.intake.file_kinds import SETTINGS, SOURCE
 from upslope.intake.patch_redaction import redact_patch
+from upslope.starter.code import MAX_MODULE_BYTES
 from upslope_evidence.errors import InputError
 from upslope_evidence.experiment import Experiment, Program
 from upslope_evidence.records import MaskedKey, Revision
@@ -43,17 +45,15 @@ class Redaction:
         self._prefix = prefix
         self._paths = paths
         self._masked: dict[str, Masked] = {}
-        self.env: EnvSettings = read_settings(self._experiment, paths, prefix)
+        self.env = read_settings(self._experiment, paths, prefix)
 
     def applied_to(self, experiment: Experiment) -> Experiment:
         """The experiment without keys, and with the variables that its programs expect from .env."""
-        masked = _masked_experiment(experiment)
-        programs = {key: getattr(masked, key) for key in self.env.variables}
-        updates = {
-            key: program.model_copy(update={"env": self.env.variables[key] | program.env})
-            for key, program in programs.items()
-        }
-        return masked.model_copy(update=updates)
+        return _with_variables(_masked_experiment(experiment), self.env.variables)
+
+    def with_every_setting(self, experiment: Experiment) -> Experiment:
+        """The experiment as if the settings that its programs read were variables, to find the files they name."""
+        return _with_variables(experiment, self.env.read_by)
 
     def snapshot(self, repository: Repository, paths: Sequence[str], seed: Revision | None = None) -> Revision:
         """Commits these files without their keys, and the .env files without their secrets.
@@ -92,7 +92,7 @@ class Redaction:
             return
         sources = Sources(self._experiment.repo, paths)
         workflow = readers_of(self._experiment, sources)["run"]
-        code = "\n".join([workflow.command, *map(sources.text, workflow.files)])
+        code = workflow.code
         passes_a_key = re.search(r"api.?key|authorization", code, re.IGNORECASE)
         for path, key in keys:
             variable = GATEWAY_VARIABLES[key.kind]
@@ -115,6 +115,13 @@ class Redaction:
             raise InputError(f"{path}:{key.line} holds {key.kind}, which is never stored. {advice}")
 
 
+def _with_variables(experiment: Experiment, variables: Mapping[str, dict[str, str]]) -> Experiment:
+    """Adds to the `env` of each program, by its key. What the user gave there stays."""
+    programs = {key: getattr(experiment, key) for key in variables}
+    updates = {key: each.model_copy(update={"env": variables[key] | each.env}) for key, each in programs.items()}
+    return experiment.model_copy(update=updates)
+
+
 def _live(file: Masked) -> list[Replacement]:
     """The keys that are not in comments."""
     lines = lines_of(file.content)
@@ -132,6 +139,12 @@ def masked_files(repo: Path, paths: Iterable[str]) -> dict[str, Masked]:
     return found
 
 
+def masked_if_source(path: str, content: bytes) -> bytes:
+    """For a mount, which may hold shared code beside its data. Data and other people's packages stay as they are."""
+    is_source = path.endswith((*SOURCE, *SETTINGS)) and not re.search(r"(^|/)(node_modules|site-packages)/", path)
+    return mask(path, content).content if is_source and len(content) <= MAX_MODULE_BYTES else content
+
+
 def _masked_experiment(experiment: Experiment) -> Experiment:
     checks = tuple(check.model_copy(update={"command": _masked_command(check.command)}) for check in experiment.checks)
     grade = _masked_program(experiment.grade, experiment)
@@ -139,6 +152,11 @@ def _masked_experiment(experiment: Experiment) -> Experiment:
         update={
             "goal": mask_text(experiment.goal),
             "checks": checks,
+            **{
+                key: agent.model_copy(update={"command": _masked_command(agent.command)})
+                for key, agent in (("proposer", experiment.proposer), ("editor", experiment.editor))
+                if agent.command
+            },
             "run": _masked_program(experiment.run, experiment),
             "grade": grade.model_copy(update={"options": _masked_value(grade.options)}),
             "execute": experiment.execute and _masked_program(experiment.execute, experiment),
