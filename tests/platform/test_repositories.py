@@ -7,13 +7,8 @@ import unicodedata
 import pytest
 
 import upslope
-from support.keys import stored
+from support.keys import frozen, stored
 from support.project import MAIN, Project
-from upslope.intake.freeze import freeze
-from upslope.intake.loading import load, read_layers
-from upslope_evidence.settings import Settings
-from upslope_evidence.store import Store
-from upslope_workers.workspace.repository import Repository
 
 KEY = "API_KEY=not-for-any-sandbox"
 CAFE = unicodedata.normalize("NFD", "app/café crème.txt")
@@ -38,15 +33,6 @@ def git(folder, *arguments):
     options = ["user.name=Tester", "user.email=tester@example.com", "protocol.file.allow=always"]
     command = ["git", *(word for option in options for word in ("-c", option)), *map(str, arguments)]
     return subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout.decode()
-
-
-def frozen(project, **overlay):
-    settings = Settings.load()
-    store = Store.open(settings)
-    start = freeze(load(read_layers([project.file, overlay], [])), [project.file], [], store.blobs, settings)
-    repository = Repository(project.root.parent / f"git-{start.grader.commit}", store.blobs, start.seed)
-    store.close()
-    return start, repository
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from upslope.intake.installed import installed_copies
 from upslope.intake.needs import environment_files
 from upslope.intake.openevolve import check_task
 from upslope.intake.quoted_items import QuotedItems
-from upslope.intake.redaction import Redaction
+from upslope.intake.redaction import Redaction, masked_if_source
 from upslope.intake.roles import MAX_STORED_MOUNT_BYTES, roles_of, shareable_train
 from upslope.intake.rules_file import check_rules
 from upslope.intake.visibility import MAX_SNAPSHOT_BYTES, decide
@@ -62,7 +62,7 @@ def freeze(
     _check_scope(experiment, paths, roles.grader | roles.data)
 
     redaction = Redaction(experiment, paths, origin.prefix)
-    files = decide(redaction.applied_to(experiment), roles, rows, keys, quoted)  # A setting in .env may name a file.
+    files = decide(redaction.with_every_setting(experiment), roles, rows, keys, quoted)
     withheld = {*files.hidden.unread, *files.hidden.grader_only, *files.copies}
     experiment = _without_in_scope(experiment, withheld | (roles.included - set(listed)))
     public = files.seed
@@ -179,7 +179,7 @@ def _freeze_mount(
             key=key,
         )
     if is_small and not (mount.in_place or mount.fingerprint):
-        return StoredMount(manifest=store_folder(blobs, mount.path, mount.path.name))
+        return StoredMount(manifest=store_folder(blobs, mount.path, mount.path.name, masked_if_source))
     return StoredMount(path=mount.path, fingerprint=mount.fingerprint or fingerprint(mount.path))
 
 

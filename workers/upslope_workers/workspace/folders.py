@@ -6,7 +6,7 @@ A manifest maps each file's path, starting with the name of the file or folder i
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -48,10 +48,14 @@ def _is_file(entry: os.DirEntry[str]) -> bool:
     return Path(entry).is_file() if entry.is_symlink() else entry.is_file()
 
 
-def store_folder(blobs: Blobs, path: Path, name: str) -> Hash:
+def store_folder(
+    blobs: Blobs, path: Path, name: str, edit: Callable[[str, bytes], bytes] = lambda _, content: content
+) -> Hash:
+    """`edit` gets each file's path and content, and returns what is to be stored."""
     if path.is_file() and secrets_under(path):
         raise InputError(f"{path} is named like a file of keys, and those are never stored. If it is none, rename it.")
-    entries = {str(name / file.relative_to(path)): blobs.put(file.read_bytes()) for file in files_under(path)}
+    files = {str(name / file.relative_to(path)): file for file in files_under(path)}
+    entries = {place: blobs.put(edit(place, file.read_bytes())) for place, file in files.items()}
     return blobs.put_json({"name": name, "files": entries})
 
 
