@@ -107,8 +107,10 @@ class Purse:
     def scoring_tokens(self, parent: Trial) -> int:
         """The tokens that scoring a child of `parent` on train and dev is expected to need."""
         splits, scores = self._state.start.splits, self._journal.scores
-        items = (splits["train"].size + splits["dev"].size) * self._state.experiment.repeats_per_item
-        return math.ceil((scores.cost_per_item(parent.id) * (MARGIN * items) + scores.headroom[parent.id]).tokens)
+        items = sum(each.size for name, each in splits.items() if name != "test")  # A solve has no dev split.
+        cost = scores.cost_per_item(parent.id) * (items * self._state.experiment.repeats_per_item)
+        cost += self._startup_cost([parent]) * STARTUPS_PER_TRIAL
+        return math.ceil((cost * MARGIN + scores.headroom[parent.id]).tokens)
 
     def trials_left(self, ours: Cost) -> dict[str, float]:
         """How many such trials what is left of each unit of the budget pays for."""
