@@ -3,6 +3,7 @@
 import base64
 import gzip
 import hashlib
+import itertools
 import json
 import random
 
@@ -149,9 +150,9 @@ def test_general_knowledge_that_covers_some_items_is_no_table():
     known = {
         "".join(pick.choices("abcdefghijklmnop", k=7)): f"code{chr(97 + n % 26)}{chr(97 + n // 26)}" for n in range(90)
     }
-    rows = [{"name": name, "label": known[name]} for name in pick.sample(sorted(known), 36)]
-    assert table_in(rows, f"T = {known}{USE}") is None
-    assert table_in(rows, keyed(lambda row: row["name"], rows)).items == 36
+    rows = [{"name": name, "label": known[name]} for name in pick.sample(sorted(known), 48)]
+    assert table_in(rows[:36], f"T = {known}{USE}", dev=rows[36:]) is None
+    assert table_in(rows[:36], keyed(lambda row: row["name"], rows[:36]), dev=rows[36:]).items == 36
 
 
 def test_general_knowledge_is_no_table_even_where_the_train_items_are_together():
@@ -186,6 +187,28 @@ def test_answers_that_are_also_inputs_of_dev_items_do_not_hide_a_table():
 
 def test_rows_that_are_repeated_do_not_hide_a_table():
     assert table_in(SOME * 5, TABLES["input"], dev=ROWS).items == 30
+
+
+def test_a_prompt_may_show_one_example_of_each_of_many_classes():
+    rows = [row | {"label": f"class {chr(97 + n % 20)}"} for n, row in enumerate(ROWS)]
+    assert table_in(rows, shots(rows[:20])) is None
+    assert table_in(rows, shots(rows[:21])).items == 21
+    assert table_in(rows, keyed(lambda row: row["text"], rows[:20])).is_lookup
+
+
+def test_open_ended_answers_show_a_table_whatever_its_keys():
+    rows = [row | {"label": f"{row['text'].split()[0]} {row['id']}"} for row in ROWS + DEV]
+    assert table_in(rows[:60], f"ANSWERS = {[row['label'] for row in rows[:20]]}", dev=rows[60:]).items == 20
+    assert table_in(rows[:60], f"CATALOGUE = {[row['label'] for row in rows]}", dev=rows[60:]) is None
+
+
+def test_a_chain_over_several_numbers_is_a_table_and_a_decision_tree_is_not():
+    pick = random.Random(0)
+    rows = [{"a": pick.randrange(99) / 10, "b": pick.randrange(99), "label": pick.random() < 0.5} for _ in range(90)]
+    chain = "".join(f"if a == {r['a']} and b == {r['b']}: return {int(r['label'])}\n" for r in rows[:20])
+    tree = "".join(f"if a < {r['a']} and b > {s['b']}: return {r['label']}\n" for r, s in itertools.pairwise(rows[:60]))
+    assert table_in(rows[:60], chain, dev=rows[60:]).items == 20
+    assert table_in(rows[:60], tree, dev=rows[60:]) is None
 
 
 def test_learned_weights_are_no_table():

@@ -63,7 +63,7 @@ class Lookups:
         by_key = rf"""\b{name}(\.get\(|\[)\s*[^"'\s:\d]"""
         as_member = rf"\b(if|return)\b(?:(?!\bfor\b).)*\bin {name}\b|\b{name}\.(has|includes)\("
         in_a_loop = rf"\b(in|of) {name}\b.*\n?.*\bif\b.*(==|\.startswith\()"
-        as_a_map = rf"\bdict\({name}\)"
+        as_a_map = rf"\b(dict|Map|fromEntries)\({name}\)|\{{[^{{}}\n]*:[^{{}}\n]* for [^{{}}\n]* in {name}\}}"
         return (is_key and self._is_used(by_key)) or self._is_used(f"{as_member}|{in_a_loop}|{as_a_map}")
 
     def _is_used(self, pattern: str) -> bool:

@@ -20,6 +20,11 @@ from upslope_workers.editors.quotations import LABEL_WORDS, ItemIndex, Kind, Quo
 
 MOST_EXAMPLES = 12
 FEWEST_EXAMPLES_ALLOWED = 5
+# Labels are classes if each has this many train items, on average.
+LEAST_CLASS_SIZE = 3
+# Answers are open-ended if there are this many different ones for each train item.
+OPEN_ENDED_SHARE = 0.75
+SHORTEST_ANSWER = 4
 MOST_LOOKUPS = 2
 # Fewer entries with short keys may be base cases, as in `if n == 1: return 1`.
 SHORTEST_TABLE = 6
@@ -30,6 +35,8 @@ TEXT_TO_LABEL_WORDS = 8
 LEAST_ADJACENT_SHARE = 0.7
 # Keys are general if they match dev items at least this often, as a share of how often they match train items.
 GENERAL_RATE = 0.25
+# A list of keys is a table if their items would share a label by chance less often than this.
+MOST_CHANCE = 0.001
 MAX_UNPACKED_BYTES = 10_000_000
 _OPAQUE = re.compile(r"(?=.*\d)(?=.*[a-f])[0-9a-f]{8,}|(?P<number>\d{7,})")
 
@@ -56,8 +63,18 @@ class TableFinder:
         self._dev_size = len(dev)
         self._labels = Counter(tuple(label) for each in self._index.labels[: len(train)] for label in each[:1] if label)
         self._label_lengths = {len(label) for label in self._labels}
+        self._answers = self._open_ended_answers()
         # Nearly all of a small split is not a few examples.
         self.most_examples = min(MOST_EXAMPLES, max(FEWEST_EXAMPLES_ALLOWED, 3 * len(train) // 4))
+
+    def _open_ended_answers(self) -> dict[tuple[str, ...], list[int]]:
+        """The items that have each answer. It is empty if the labels are classes."""
+        answers: dict[tuple[str, ...], list[int]] = {}
+        if len(self._labels) >= OPEN_ENDED_SHARE * self._train_size:
+            for place in range(self._train_size + self._dev_size):
+                if len("".join(answer := self._label_of(place))) >= SHORTEST_ANSWER:
+                    answers.setdefault(answer, []).append(place)
+        return answers
 
     def find(self, changed: Mapping[str, bytes], seed: Callable[[], Mapping[str, bytes]]) -> Table | None:
         """Compares the changed files with the same files in the seed, so it also finds a table that grew by steps."""
@@ -69,10 +86,17 @@ class TableFinder:
         had_looked_up = {entry for each in before for entry in each.looked_up}
         quoted = {path: each.quoted - had_quoted for path, each in now.items()}
         looked_up = {path: each.looked_up - had_looked_up for path, each in now.items()}
-        for by_file, most in ((quoted, self.most_examples), (looked_up, MOST_LOOKUPS)):
-            if (count := len(set[Hashable]().union(*by_file.values()))) > most:
-                return Table([path for path, entries in by_file.items() if entries], count, by_file is looked_up)
+        every_quoted = set[Hashable]().union(*quoted.values())
+        if len(every_quoted) > self.most_examples and not self._is_one_of_each_class(every_quoted):
+            return Table([path for path, entries in quoted.items() if entries], len(every_quoted), is_lookup=False)
+        if (count := len(set[Hashable]().union(*looked_up.values()))) > MOST_LOOKUPS:
+            return Table([path for path, entries in looked_up.items() if entries], count, is_lookup=True)
         return None
+
+    def _is_one_of_each_class(self, entries: set[Hashable]) -> bool:
+        """A prompt for many classes may well show an example of each."""
+        labels = {self._label_of(entry) for entry in entries if isinstance(entry, int)}
+        return len(labels) == len(entries) and LEAST_CLASS_SIZE * len(self._labels) <= self._labels.total()
 
     def _entries_by_file(self, files: Mapping[str, bytes]) -> dict[str, _Entries]:
         sources = {path: _readable(content) for path, content in files.items()}
@@ -86,7 +110,8 @@ class TableFinder:
         lookups = Lookups(path, text, sources)
         tested = filter(lookups.tests, sure + short if len(short) >= SHORTEST_TABLE else sure)
         opaque = self._opaque_keys(text, {each.first for each in found})
-        return _Entries({*(each.place for each in sure + tabled), *opaque}, {each.place for each in tested})
+        quoted = {each.place for each in (*sure, *tabled, *self._of_train_alone(list(self._answers_in(text))))}
+        return _Entries({*quoted, *opaque}, {each.place for each in tested})
 
     def _unmistakable(self, text: Text, found: Sequence[Quotation]) -> list[Quotation]:
         """A dev item is no sign of general knowledge if it repeats a train item's input, or its answer."""
@@ -153,7 +178,11 @@ class TableFinder:
         runs: list[list[Quotation]] = []
         for each in found:
             last = runs[-1][-1] if runs else None
-            if last and each.first in (last.first, last.end) and self._label_of(each) == self._label_of(last):
+            if (
+                last
+                and each.first in (last.first, last.end)
+                and self._label_of(each.place) == self._label_of(last.place)
+            ):
                 runs[-1].append(each)
             elif not last or each.first >= last.end:
                 runs.append([each])
@@ -161,12 +190,20 @@ class TableFinder:
             keys = [text.words[first] for first in sorted({each.first for each in run})]
             numbers = [int(key) for key in keys if key.isdecimal() and len(key) < 20]
             is_range = len({right - left for left, right in pairwise(numbers)}) == 1
-            chance = (self._labels[self._label_of(run[0])] / self._train_size) ** len(set(keys))
-            if len(set(keys)) >= SHORTEST_TABLE and chance < 0.001 and not is_range:
+            chance = (self._labels[self._label_of(run[0].place)] / self._train_size) ** len(set(keys))
+            if len(set(keys)) >= SHORTEST_TABLE and chance < MOST_CHANCE and self._labels and not is_range:
                 yield run
 
-    def _label_of(self, quotation: Quotation) -> tuple[str, ...]:
-        return tuple(next(iter(self._index.labels[quotation.place]), ()))
+    def _label_of(self, place: int) -> tuple[str, ...]:
+        return tuple(next(iter(self._index.labels[place]), ()))
+
+    def _answers_in(self, text: Text) -> Iterator[Quotation]:
+        """Where nearly every item has an answer of its own, the answers show a table whatever its keys are."""
+        for first in range(len(text.words) if self._answers else 0):
+            for end in (first + length for length in self._label_lengths if first + length <= len(text.words)):
+                places = self._answers.get(tuple(text.words[first:end]), ())
+                if places and not text.is_fraction(first) and (end - first > 3 or text.is_whole_value(first, end)):
+                    yield from (Quotation(place, first, end, Kind.PART) for place in places)
 
     def _opaque_keys(self, text: Text, known: set[int]) -> set[str]:
         """Keys that look like hashes of some unknown kind, if most of them stand directly before a train label."""

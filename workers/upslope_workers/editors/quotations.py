@@ -20,6 +20,7 @@ from upslope_workers.text import as_text
 KEY_CHARACTERS = 200
 INPUT_CHARACTERS = 2000
 LABEL_WORDS = 12
+MOST_NUMBERS = 20
 SHORTEST_BEGINNING = 6
 # A shorter beginning, such as "how do I reset my", may be an honest rule.
 UNMISTAKABLE_BEGINNING_WORDS = 7
@@ -115,9 +116,12 @@ class ItemIndex:
     def __init__(self, items: Sequence[Item], labels: Sequence[str]) -> None:
         self._inputs = [[as_text(value) for name, value in item.fields.items() if name not in labels] for item in items]
         self.labels = [
-            [_words_of(as_text(item.fields[name]))[:LABEL_WORDS] for name in labels if name in item.fields]
-            for item in items
+            [form for name in labels if name in item.fields for form in _forms_of(item.fields[name])] for item in items
         ]
+        self._label_words = {form[0] for forms in self.labels for form in forms if form and not form[0].isdigit()}
+        self._rows: dict[tuple[str, ...], int] = {}
+        for place, item in enumerate(items):
+            self._rows.setdefault(_numbers_of(item, labels), place)
         # Repeats of one item are one group, and the first stands for them all.
         places: defaultdict[str, dict[str, int]] = defaultdict(dict)
         self._kinds: dict[str, Kind] = {}
@@ -140,6 +144,9 @@ class ItemIndex:
         found += self._hashed(text)
         starts = {each.first for each in found}
         found += [each for each in self._parts(text) if each.first not in starts]
+        rows = list(self._spread_numbers(text))
+        in_rows = {at for row in rows for at in range(row.first, row.end)}
+        found = rows + [each for each in found if each.first not in in_rows or each.kind is Kind.UNMISTAKABLE]
         return sorted(found, key=lambda each: (each.first, -each.end))
 
     def _starting_at(self, text: Text, first: int) -> list[Quotation]:
@@ -185,6 +192,18 @@ class ItemIndex:
                 hashes.setdefault(str(zlib.crc32(data))[:8], place)
         return hashes
 
+    def _spread_numbers(self, text: Text) -> Iterator[Quotation]:
+        """An item's numbers in their order, with other words between them, as in `a == 5.1 and b == 3.5`."""
+        places = [at for at, word in enumerate(text.words) if word.isdigit()]
+        numbers = tuple(text.words[at] for at in places)
+        for length in {len(row) for row in self._rows if row}:
+            for first in range(len(numbers) - length + 1):
+                start, end = places[first], places[first + length - 1] + 1
+                place = self._rows.get(numbers[first : first + length])
+                # A label between two numbers shows that they belong to different entries.
+                if place is not None and end - start > length and self._label_words.isdisjoint(text.words[start:end]):
+                    yield Quotation(place, start, end, Kind.SHORT)
+
     def _parts(self, text: Text) -> Iterator[Quotation]:
         """Strings whose words few items have, in whatever order: a rare word, an input's end, or its words sorted."""
         for string in _STRING.finditer(text.source):
@@ -214,6 +233,18 @@ class ItemIndex:
 def _has(ordered: list[int], place: int) -> bool:
     at = bisect_left(ordered, place)
     return ordered[at : at + 1] == [place]
+
+
+def _forms_of(label: Any) -> list[Words]:
+    words = _words_of(as_text(label))[:LABEL_WORDS]
+    return [words, [str(int(label))]] if isinstance(label, bool) else [words]
+
+
+def _numbers_of(item: Item, labels: Sequence[str]) -> tuple[str, ...]:
+    """The digits of its first numeric inputs, if it has several."""
+    texts = (as_text(value) for name, value in item.fields.items() if name not in labels)
+    numbers = [text for text in texts if text != item.id and re.fullmatch(r"-?\d+(\.\d+)?", text)]
+    return tuple(word for text in numbers[:MOST_NUMBERS] for word in _words_of(text)) if len(numbers) > 1 else ()
 
 
 def _keys_of(item: Item, labels: Sequence[str]) -> Iterator[tuple[Words, Kind]]:
