@@ -237,6 +237,15 @@ async def test_a_reply_that_an_added_cap_cuts_is_asked_for_again_unseen(vendors,
     assert vendors.spend.tokens == vendors.server.tokens
 
 
+async def test_a_cut_that_comes_as_an_error_gets_more_room_and_is_charged(vendors):
+    message = "Could not finish the message because max_tokens was reached. Please try again with higher max_tokens."
+    vendors.server.respond = lambda request: Reply(message, status=400) if request.cap < 2000 else ANSWER
+    async with vendors.caller() as caller:
+        assert await caller.ask("chat") == ANSWER
+    assert caps(vendors.server) == [1024, 4096]
+    assert vendors.spend.unconfirmed_usd > 1024 * 5 / 1e6
+
+
 async def test_a_cut_reply_is_not_kept_as_the_answer_by_the_sidecar(vendors):
     vendors.server.respond = lambda _: Reply(ANSWER, thinking_tokens=2_000)
     async with vendors.new_gateway(share_at_risk=0) as gateway, vendors.caller(gateway=gateway) as caller:
@@ -250,6 +259,14 @@ async def test_a_cap_that_is_given_is_the_one_that_is_sent(vendors):
         replies = [await caller.create("chat", **cap) for cap in ({}, {"max_tokens": 50})]
     assert [reply.choices[0].finish_reason for reply in replies] == ["length"] * 2
     assert caps(vendors.server) == [70_000, 50]
+
+
+async def test_a_models_whole_limit_as_a_required_cap_is_reached_in_steps(vendors):
+    vendors.server.respond = lambda _: Reply(ANSWER, thinking_tokens=2_000)
+    for role, cap in (("workflow", 128_000), ("workflow", 30_000), ("editor", 128_000)):
+        async with vendors.caller(role=role, usd=5) as caller:
+            await caller.post("/v1/messages", model=clients.CLAUDE, messages=[], max_tokens=cap)
+    assert caps(vendors.server) == [1024, 4096, 30_000, 128_000]
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -48,7 +48,8 @@ async def test_the_vendors_sdks_run_unchanged(vendors):
     azure = {each.path for each in vendors.server.requests if "api-key" in each.headers}
     assert azure == {
         "/openai/deployments/gpt-4o/chat/completions?api-version=2024-10-21",
-        "/openai/responses?api-version=2024-10-21",
+        "/openai/deployments/gpt-4o/chat/completions?api-version=2025-04-01-preview",
+        "/openai/responses?api-version=2025-04-01-preview",
         "/openai/v1/chat/completions",
     }
 

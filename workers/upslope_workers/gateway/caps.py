@@ -32,6 +32,8 @@ _CUT = re.compile(
 )
 # No vendor has a code for a cap that is over the model's limit, the context window or the rate limit.
 _ABOUT_SIZE = re.compile(rb"max\w*[ _]?tokens|num_predict|context[ _](?:length|size)|too large", re.IGNORECASE)
+# In place of a cut reply, OpenAI and Azure may send this error, which has no count of what the model wrote.
+RAN_OUT = b"try again with higher max_tokens"
 _ABOUT_RATE = re.compile(rb"too large|Limit \d+, Requested", re.IGNORECASE)
 
 
@@ -45,10 +47,16 @@ class Cap:
     cut_at: int = 0
     rejected_at: int | None = None
 
-    def has_cut(self, reply: bytes, output_tokens: int) -> bool:
-        """Whether this cap ended a reply, and a larger one can be tried."""
-        # A server's count of a reply that it has cut may be a little under the cap.
-        return self._larger() is not None and output_tokens >= 0.9 * self.tokens and _CUT.search(reply) is not None
+    def has_cut(self, reply: bytes, output_tokens: int | None) -> bool:
+        """Whether this cap ended a reply, and a larger one can be tried. `output_tokens` is None if uncounted."""
+        if self._larger() is None:
+            return False
+        # A cut tool call may be given another reason for its end, and a cut reply a count a little under the cap.
+        is_near = output_tokens is None or output_tokens >= 0.9 * self.tokens
+        return output_tokens == self.tokens or (is_near and (RAN_OUT in reply or _CUT.search(reply) is not None))
+
+    def at_most(self, tokens: int) -> "Cap":
+        return replace(self, tokens=min(self.tokens, tokens), largest=min(self.largest, tokens))
 
     def after_cut(self) -> "Cap":
         return replace(self, tokens=self._larger() or self.tokens, cut_at=self.tokens, is_live=False)
@@ -88,14 +96,13 @@ class Caps:
         tokens = max(tokens, generous if is_live else 0, thinking_tokens and thinking_tokens + FIRST_TOKENS)
         return Cap(min(tokens, largest), largest, is_live)
 
-    def next(self, cap: Cap, status: int, reply: bytes, output_tokens: int) -> Cap | None:
+    def next(self, cap: Cap, status: int, reply: bytes, output_tokens: int | None) -> Cap | None:
         """Learns from an attempt, and returns the cap to try instead if this one was the trouble."""
-        if 200 <= status < 300:
+        if status < 300 or RAN_OUT in reply:
             if cap.has_cut(reply, output_tokens):
                 self._holds_streams |= cap.is_live
                 return cap.after_cut()
-            # A reply with no count is charged its whole cap, which says nothing about its length.
-            if 0 < output_tokens < cap.tokens:
+            if output_tokens:
                 self._recent.append(output_tokens)
             return None
         if status == 429:

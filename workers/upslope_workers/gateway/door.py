@@ -184,7 +184,8 @@ async def _model_order(guest: Guest, request: web.BaseRequest, target: Target, a
     asked.model, model = guest.models[name].name, await guest.model(name)
     permit = guest.account.grant.permit
     given = _headers(request) | {"api-version": request.query.get("api-version", "")}
-    wanted = Request(route, body, given, permit.usd, min(permit.tokens, permit.trial_tokens or permit.tokens))
+    tokens = min(permit.tokens, permit.trial_tokens or permit.tokens)
+    wanted = Request(route, body, given, permit.usd, tokens, is_workflow=permit.role == "workflow")
     try:
         if attachments := model.unmeasured(wanted):
             with guest.account.grant.waits.during(asked.item):

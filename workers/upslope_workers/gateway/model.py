@@ -14,7 +14,7 @@ from upslope_evidence.ledger_rules import Limits
 from upslope_evidence.model_spec import ModelSpec
 from upslope_workers.gateway.attachments import Attachment, Sizes
 from upslope_workers.gateway.bounds import Bound, Bounds, attachments_in
-from upslope_workers.gateway.caps import SMALLEST_TOKENS, Cap, Caps
+from upslope_workers.gateway.caps import GENEROUS_SHARE, SMALLEST_TOKENS, Cap, Caps
 from upslope_workers.gateway.features import features_of
 from upslope_workers.gateway.formats import Route, openai
 from upslope_workers.gateway.orders import Order
@@ -25,6 +25,7 @@ from upslope_workers.gateway.upstream import Upstream
 from upslope_workers.gateway.wire import JSON_TYPE, Json, Metered, Refusal, decode, encode, value_at, with_value
 
 MAX_OUTPUT_TOKENS = 10**9
+SMALLEST_FILLED_IN_TOKENS = 32_000
 COUNT_SECONDS = 30
 # A text is worth a call to count it when its bytes would reserve this share of the budget.
 COUNTED_TEXT_SHARE = 1 / 32
@@ -32,13 +33,17 @@ COUNTED_TEXT_SHARE = 1 / 32
 
 @dataclass(frozen=True)
 class Request:
-    """What a caller asks. `usd` and `tokens` are the whole budgets that the call draws on."""
+    """What a caller asks. `usd` and `tokens` are the whole budgets that the call draws on.
+
+    `is_workflow` says that it comes from the user's code, which may have left its cap to a framework.
+    """
 
     route: Route
     body: Json
     headers: Mapping[str, str] = field(default_factory=dict)
     usd: float = math.inf
     tokens: float = math.inf
+    is_workflow: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,13 +94,23 @@ class Model:
         """Raises Refusal for a request that cannot be priced or contained."""
         checked = self._check(request)
         route = request.route
-        if not route.caps or route.caps_in(checked.body):
+        filled_in = self._filled_in_cap(checked)
+        if not route.caps or (route.caps_in(checked.body) and not filled_in):
             return self._order(checked, checked.body)
         if self.spec.max_output_tokens:
             return self._order(checked, self._with_cap(route, checked.body, self.spec.max_output_tokens))
         thinking_tokens = self._provider.thinking_tokens(route, checked.body)
         cap = self._caps.first(self._affordable(checked), thinking_tokens, streams=route.streams(checked.body))
-        return self._capped_order(checked, cap)
+        return self._capped_order(checked, cap.at_most(filled_in) if filled_in else cap)
+
+    def _filled_in_cap(self, checked: _Checked) -> int | None:
+        """A required cap that is too large to reserve. LangChain and LiteLLM put the model's own limit there."""
+        request = checked.request
+        given = positive(checked.body.get("max_tokens"))
+        if given and request.is_workflow and request.route.requires_cap and not self.spec.max_output_tokens:
+            least = max(SMALLEST_FILLED_IN_TOKENS, GENEROUS_SHARE * self._affordable(checked))
+            return given if given >= least else None
+        return None
 
     def _check(self, request: Request) -> _Checked:
         route = request.route
@@ -144,7 +159,7 @@ class Model:
         return with_value(body, self._provider.chat_cap if route is openai.CHAT else route.caps[0], tokens)
 
     def _capped_order(self, checked: _Checked, cap: Cap) -> Order:
-        def resized(status: int, reply: bytes, output_tokens: int) -> Order | None:
+        def resized(status: int, reply: bytes, output_tokens: int | None) -> Order | None:
             other = self._caps.next(cap, status, reply, output_tokens)
             return self._capped_order(checked, other) if other else None
 

@@ -47,7 +47,7 @@ class Order:
     abortable: bool = False
     greeting: "Callable[[], Order] | None" = None
     cap: Cap | None = None
-    resized: "Callable[[int, bytes, int], Order | None] | None" = None
+    resized: "Callable[[int, bytes, int | None], Order | None] | None" = None
 
     @property
     def holds_stream(self) -> bool:

@@ -18,6 +18,7 @@ MESSAGES = Route(
     {"messages": HELLO},
     caps=("max_tokens",),
     thinking=("thinking.budget_tokens",),
+    requires_cap=True,
 )
 COUNT_TOKENS = Route("count_tokens", "anthropic", "messages/count_tokens", FIELDS, None, {"messages": HELLO})
 ROUTES = (MESSAGES, COUNT_TOKENS)

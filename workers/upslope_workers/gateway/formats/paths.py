@@ -6,8 +6,10 @@ from urllib.parse import unquote
 
 from upslope_workers.gateway.formats import ROUTES, Route, bedrock
 
-# Azure's deployments, then the version prefixes of Azure, Gemini and the rest.
-_PREFIX = re.compile(r"/*(?:openai/deployments/(?P<model>[^/]+)/|(?:openai/)?(?:v1(?:alpha|beta)?/)?(?:openai/)?)")
+# Any client may be given a base that ends in /v1. Then come Azure's deployment, or a vendor's version.
+_PREFIX = re.compile(
+    r"/*(?:v1/)?(?:openai/deployments/(?P<model>[^/]+)/|(?:openai/)?(?:v1(?:alpha|beta)?/)?(?:openai/)?)"
+)
 _PATTERNS = [
     (re.compile(re.escape(route.path).replace(r"\{model\}", "(?P<model>.+)")), route) for route in ROUTES.values()
 ]

@@ -37,6 +37,7 @@ class Route:
     caps: tuple[str, ...] = ()
     choices: str = "n"
     thinking: tuple[str, ...] = ()
+    requires_cap: bool = False
     always_streams: bool = False
     under_v1: bool = True
     normalise: Callable[[Json], Json] = unchanged

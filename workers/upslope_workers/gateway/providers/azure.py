@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # The first stable version with `max_completion_tokens` and `stream_options`, which the gateway adds to calls.
 OLDEST_VERSION = "2024-10-21"
+# The last dated version, which has all that the earlier ones have.
+NEWEST_VERSION = "2025-04-01-preview"
 _DATED_VERSION = re.compile(r"\d{4}-\d\d-\d\d(-preview)?")
 
 
@@ -45,7 +47,7 @@ class Azure(Provider):
         return {}  # Azure lists the models that could be deployed, and not the deployments.
 
     def variables(self, gateway_url: str, token: str) -> dict[str, str]:
-        version = first_set(("OPENAI_API_VERSION", "AZURE_API_VERSION")) or OLDEST_VERSION
+        version = first_set(("OPENAI_API_VERSION", "AZURE_API_VERSION")) or NEWEST_VERSION
         return (
             dict.fromkeys(self.address_variables, gateway_url)
             | dict.fromkeys(self.key_variables, token)

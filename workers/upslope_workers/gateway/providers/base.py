@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,7 +49,7 @@ class Connection:
         return AsyncOpenAI(base_url=f"{GATEWAY}/v1", **self.options)
 
 
-class Provider:
+class Provider(ABC):
     """Everything that differs between vendors, for one model. A provider's SDK is imported only where it is used."""
 
     # The formats in which the model can be called.
@@ -57,6 +58,8 @@ class Provider:
     address_variables: ClassVar[tuple[str, ...]] = ()
     default_address: ClassVar[str] = ""
     key_variables: ClassVar[tuple[str, ...]] = ()
+    # Variables that would lead its clients past the gateway, so that no sandbox gets them.
+    withheld_variables: ClassVar[tuple[str, ...]] = ()
     # Its name in genai-prices.
     price_list: ClassVar[str | None] = None
     # The field that takes the cap which the gateway adds to a chat completion.
@@ -131,9 +134,9 @@ class Provider:
         """What makes this provider's clients in a sandbox call the gateway, besides OpenAI's and Anthropic's."""
         return {}
 
+    @abstractmethod
     def client(self, connection: Connection) -> "Model":
         """The model for the search's own calls."""
-        raise NotImplementedError
 
 
 def first_set(variables: tuple[str, ...]) -> str:

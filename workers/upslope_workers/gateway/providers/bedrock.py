@@ -28,6 +28,7 @@ class Bedrock(Provider):
     apis = ("bedrock", "openai")
     address_variables = ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_BEDROCK_RUNTIME_ENDPOINT")
     key_variables = (KEY_VARIABLE,)
+    withheld_variables = (KEY_VARIABLE, "AWS_PROFILE", "AWS_DEFAULT_PROFILE")
     price_list = "aws"
     chat_cap = "max_completion_tokens"
     probe_path = "async-invoke?maxResults=1"
