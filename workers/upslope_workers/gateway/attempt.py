@@ -14,6 +14,7 @@ import aiohttp
 from upslope_evidence.errors import AccountError, OutageError
 from upslope_evidence.ledger import NANODOLLARS_PER_USD, Recording, Settlement
 from upslope_evidence.ledger_rules import Claim, Payer
+from upslope_workers.gateway.caps import RAN_OUT
 from upslope_workers.gateway.framing import READERS
 from upslope_workers.gateway.orders import SERVICE_ROUTE, Order
 from upslope_workers.gateway.stream_opening import Opening
@@ -94,7 +95,11 @@ class Attempt:
     def is_final(self) -> bool:
         """Whether it is answered, and not cut off by a cap that the gateway chose and can raise."""
         cap = self.order.cap
-        return self.is_answered and not (cap and cap.has_cut(bytes(self.body), self.cost.output_tokens))
+        return self.is_answered and not (cap and cap.has_cut(bytes(self.body), self.counted_output))
+
+    @property
+    def counted_output(self) -> int | None:
+        return self.cost.output_tokens if self.is_confirmed else None
 
     @property
     def is_refused(self) -> bool:
@@ -198,6 +203,8 @@ class Attempt:
             whole += chunk
         self.body += self.order.upstream.scrub(bytes(whole))
         reply = decode(bytes(self.body))
+        if self.status == 400 and RAN_OUT in self.body:
+            self.charge(None)
         if self.status >= 300:
             self._judge(as_object(reply.get("error")) or reply, response.headers)
         elif self.order.route != SERVICE_ROUTE and (not reply or (reply.get("error") and not reply.get("usage"))):

@@ -138,7 +138,7 @@ class Exchange:
         is_rejected = attempt.status >= 400 and attempt.content_type != STREAM_TYPE
         if not (self._order.resized and (attempt.is_answered or is_rejected)):
             return None
-        resized = self._order.resized(attempt.status, bytes(attempt.body), attempt.cost.output_tokens)
+        resized = self._order.resized(attempt.status, bytes(attempt.body), attempt.counted_output)
         if resized and self._streaming:
             raise Refusal(503, "The gateway's own output cap cut off the reply. Try again, and it gets more room.")
         return resized
