@@ -8,7 +8,7 @@ A tool is {"name", "description", "parameters"}, with a JSON schema.
 import json
 import os
 
-from llm import THINKING_TOKENS, anthropic_client, openai_client
+from llm import HOSTED, THINKING_TOKENS, anthropic_client, openai_client
 
 
 def chat(messages, tools, *, tool_choice="auto", max_tokens=2000):
@@ -18,7 +18,7 @@ def chat(messages, tools, *, tool_choice="auto", max_tokens=2000):
         return chat_anthropic(model, messages, tools, tool_choice, max_tokens + THINKING_TOKENS)
     if provider == "openai":
         return chat_openai(model, messages, tools, tool_choice, max_tokens + THINKING_TOKENS)
-    return chat_compatible(model, messages, tools, tool_choice, max_tokens)
+    return chat_compatible(model, messages, tools, tool_choice, max_tokens + THINKING_TOKENS * (provider in HOSTED))
 
 
 def tool_of(function, *parameters):

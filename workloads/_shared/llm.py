@@ -9,6 +9,7 @@ from functools import cache
 
 # Hosted models think before they answer, and their limit on output covers both.
 THINKING_TOKENS = 2000
+HOSTED = ("openai", "azure", "bedrock", "google", "openrouter")
 
 
 def ask(prompt, *, system="", images=(), max_tokens=500):
@@ -17,7 +18,7 @@ def ask(prompt, *, system="", images=(), max_tokens=500):
     encoded = [base64.b64encode(image).decode() for image in images]
     if provider == "anthropic":
         return ask_anthropic(model, system, prompt, encoded, max_tokens + THINKING_TOKENS)
-    return ask_openai(model, system, prompt, encoded, max_tokens + (THINKING_TOKENS if provider == "openai" else 0))
+    return ask_openai(model, system, prompt, encoded, max_tokens + (THINKING_TOKENS if provider in HOSTED else 0))
 
 
 def ask_anthropic(model, system, prompt, images, max_tokens):
