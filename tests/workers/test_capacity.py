@@ -8,6 +8,7 @@ from support.project import MAIN, solver
 from upslope_evidence.experiment import Experiment
 from upslope_workers import capacity
 from upslope_workers.cluster.offer import describe_worker
+from upslope_workers.evaluation.launches import concurrency_of
 from upslope_workers.sandbox.threads import thread_variables
 
 VERSION_2 = "30 25 0:26 {root} {at} rw shared:4 - cgroup2 cgroup2 rw"
@@ -86,7 +87,7 @@ def test_without_limits_a_worker_offers_the_host(cgroup):
 def test_pools_are_as_wide_as_the_cpus_and_the_thread_limit_allow(keys, width):
     plain = {"goal": "Win.", "scope": ["a.py"], "run": {"python": "a:b"}, "grade": {"python": "g:s"}, "repo": "/repo"}
     experiment = Experiment.model_validate(plain | {"data": {"path": "/rows.csv", "labels": ["y"]}} | keys)
-    assert set(thread_variables(experiment, experiment.run, 64).values()) == {str(width)}
+    assert set(thread_variables(experiment, concurrency_of(experiment.run, experiment), 64).values()) == {str(width)}
 
 
 def test_a_seed_that_uses_openmp_on_a_wide_host_is_scored(project, cgroup):

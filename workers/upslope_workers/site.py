@@ -26,7 +26,7 @@ from upslope_workers.jobs import Allowance, EvaluateJob, Job
 from upslope_workers.sandbox import GATEWAY_URL, Launch, Sandbox, open_sandbox
 from upslope_workers.sandbox.cuda import check_kind
 from upslope_workers.sandbox.layout import NOBODY
-from upslope_workers.sandbox.threads import thread_variables
+from upslope_workers.sandbox.threads import USUAL_ITEM_THREADS, thread_variables
 from upslope_workers.scratch import scratch
 from upslope_workers.stand_ins import with_gateway
 from upslope_workers.workspace.folders import open_mount, secrets_under
@@ -115,13 +115,13 @@ class Site:
         writable: Sequence[Path] = (),
         env: Mapping[str, str] | None = None,
         grant: Grant | None = None,
+        item_threads: int = USUAL_ITEM_THREADS,
     ) -> Launch:
         """A program in `tree`, with the mounts, and with the gateway if it has a grant."""
         mounts = {f"UPSLOPE_MOUNT_{name.upper()}": str(path) for name, path in self.mounts.items()}
         # Or a check would import a copy of the seed that is installed in the environment.
         ours = {"PYTHONUNBUFFERED": "1", "PYTHONPATH": f"{tree}:{tree}/src"}
-        program = self.experiment.grade if tree == self.grader_tree else self.experiment.run
-        ours |= thread_variables(self.experiment, program, usable_cpus())
+        ours |= thread_variables(self.experiment, item_threads, usable_cpus())
         return Launch(
             argv=argv,
             cwd=tree,

@@ -41,7 +41,13 @@ def launch_of(
     if can_call and program.command and concurrency_of(program, site.experiment) > 1:
         env = {**env, "NODE_OPTIONS": f'{env.get("NODE_OPTIONS", "")} --require "{PROGRAMS / "name_items.cjs"}"'}
     return site.launch(
-        argv, tree, readable=[PROGRAMS, *readable], writable=writable, env=env, grant=grant if can_call else None
+        argv,
+        tree,
+        readable=[PROGRAMS, *readable],
+        writable=writable,
+        env=env,
+        grant=grant if can_call else None,
+        item_threads=concurrency_of(program, site.experiment),
     )
 
 

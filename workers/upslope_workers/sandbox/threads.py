@@ -2,7 +2,7 @@
 
 import math
 
-from upslope_evidence.experiment import Experiment, Program
+from upslope_evidence.experiment import Experiment
 
 # OpenBLAS, MKL, NumExpr and PyTorch all fall back on OMP_NUM_THREADS, so setting that in `run.env` moves them all.
 POOL_VARIABLES = (
@@ -19,10 +19,8 @@ USUAL_ITEM_THREADS = 8
 POOLS_PER_ITEM_THREAD = 4
 
 
-def thread_variables(experiment: Experiment, program: Program, cpus: float) -> dict[str, str]:
+def thread_variables(experiment: Experiment, item_threads: int, cpus: float) -> dict[str, str]:
     """Returns variables that keep all of a program's pools within its CPUs and within `sandbox.processes`."""
-    is_threaded = program.python and not (program is experiment.run and experiment.is_timed)
-    item_threads = program.concurrency or (USUAL_ITEM_THREADS if is_threaded else 1)
     allowed = experiment.sandbox.processes // (POOLS_PER_ITEM_THREAD * item_threads)
     cpus = min(cpus, experiment.resources.cpus or math.inf, experiment.sandbox.cpus or math.inf)
     return dict.fromkeys(POOL_VARIABLES, str(max(1, min(math.ceil(cpus), allowed))))
