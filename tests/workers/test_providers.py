@@ -96,10 +96,12 @@ async def test_it_can_be_the_judge(vendors, provider, monkeypatch):
     await vendors.gateway.prepare([spec])
     async with vendors.caller(spec) as caller, vendors.on_tcp() as url:
         env = caller.grant.env(url) | {"UPSLOPE_JUDGE_MODEL": spec.model, "UPSLOPE_JUDGE_PROVIDER": provider}
+        env["UPSLOPE_JUDGE_EFFORT"] = "medium"
         monkeypatch.setattr(judge, "os", type("Os", (), {"environ": env}))
         ratings = await asyncio.to_thread(judge.rate, {"clear": "It is clear."}, {"output": "A graph."})
     [request] = vendors.server.requests
     assert (ratings["clear"].score, "A graph." in request.text) == (0.75, True)
+    assert (b'"medium"' in request.raw) == (provider != "bedrock")
 
 
 @every_provider

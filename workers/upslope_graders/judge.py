@@ -117,13 +117,14 @@ def _ask_openai(model: str, system: str, prompt: str, schema: dict[str, Any]) ->
     body: dict[str, Any] = {"model": model, "messages": messages, "response_format": form}
     if os.environ.get("UPSLOPE_JUDGE_PROVIDER") in SELF_SERVED:
         body["temperature"] = 0  # Hosted models that reason refuse the setting.
+    body |= _effort("reasoning_effort")
     headers = {"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}
     reply = _post(f"{os.environ['OPENAI_BASE_URL']}/chat/completions", headers, body)
     return "".join(choice["message"].get("content") or "" for choice in reply.get("choices") or ())
 
 
 def _ask_anthropic(model: str, system: str, prompt: str, schema: dict[str, Any]) -> str:
-    form = {"format": {"type": "json_schema", "schema": schema}}
+    form = {"format": {"type": "json_schema", "schema": schema}, **_effort("effort", none="low", minimal="low")}
     body = {"model": model, "system": system, "messages": [{"role": "user", "content": prompt}], "output_config": form}
     headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "anthropic-version": "2023-06-01"}
     return _text(_post(f"{os.environ['ANTHROPIC_BASE_URL']}/v1/messages", headers, body).get("content"))
@@ -138,14 +139,22 @@ def _ask_bedrock(model: str, system: str, prompt: str, schema: dict[str, Any]) -
 
 
 def _ask_google(model: str, system: str, prompt: str, schema: dict[str, Any]) -> str:
-    body = {
+    body: dict[str, Any] = {
         "systemInstruction": {"parts": [{"text": system}]},
         "contents": [{"role": "user", "parts": [{"text": prompt}]}],
         "generationConfig": {"responseMimeType": "application/json", "responseJsonSchema": schema},
     }
+    if thinking := _effort("thinkingLevel", none="minimal", xhigh="high", max="high"):
+        body["generationConfig"]["thinkingConfig"] = thinking
     url = f"{os.environ['GOOGLE_GEMINI_BASE_URL']}/v1beta/models/{quote(model, safe='')}:generateContent"
     reply = _post(url, {"x-goog-api-key": os.environ["GOOGLE_API_KEY"]}, body)
     return "".join(_text(each.get("content", {}).get("parts")) for each in reply.get("candidates") or ())
+
+
+def _effort(field: str, **nearest: str) -> dict[str, str]:
+    """The judge's effort, if it has one, as a vendor's field. `nearest` replaces the levels that the vendor lacks."""
+    effort = os.environ.get("UPSLOPE_JUDGE_EFFORT")
+    return {field: nearest.get(effort, effort)} if effort else {}
 
 
 def _text(parts: list[dict[str, Any]] | None) -> str:

@@ -136,6 +136,7 @@ class Grading:
         env = program.env | {"PYTHONPATH": f"{program.env.get('PYTHONPATH', f'{tree}:{tree}/src')}:{self._library}"}
         if judge and (model := self._site.experiment.models.of("judge")):
             env |= {"UPSLOPE_JUDGE_MODEL": model.model, "UPSLOPE_JUDGE_PROVIDER": model.provider}
+            env |= {"UPSLOPE_JUDGE_EFFORT": model.effort} if model.effort else {}
         launch = launch_of(
             self._site,
             program,
