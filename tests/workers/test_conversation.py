@@ -14,6 +14,7 @@ from support.gateway_rig import CLAUDE, GPT, QWEN, anyio_backend, rig  # noqa: F
 from support.limited import Limited
 from support.scripted import Reply
 from support.team import structured
+from support.vendor_rig import MODELS, vendors  # noqa: F401
 from upslope_evidence.experiment import Budget
 from upslope_evidence.model_spec import ModelSpec
 from upslope_workers.asking.errors import CutOffError, OutOfContextError, ReplyError
@@ -28,16 +29,20 @@ class Answer(BaseModel):
     word: str
 
 
+def conversation(gateway, spec, grant, usd=5):
+    experiment = SimpleNamespace(search=SimpleNamespace(seed=0), budget=Budget(usd=usd))
+    site = SimpleNamespace(experiment=experiment, start=SimpleNamespace(experiment=experiment), gateway=gateway)
+    return Conversation(site, spec, grant, "", "test")
+
+
 @pytest.fixture
 def ask(rig):  # noqa: F811
     """Asks one question of a script, in a conversation of its own. `fields` are the model's."""
 
     async def ask(respond, model, question=None, output=Answer, record="", usd=5, **fields):
         rig.server.respond, spec = respond, ModelSpec(**rig.model(model).model_dump() | fields)
-        experiment = SimpleNamespace(search=SimpleNamespace(seed=0), budget=Budget(usd=usd))
-        site = SimpleNamespace(experiment=experiment, start=SimpleNamespace(experiment=experiment), gateway=rig.gateway)
         async with rig.caller(spec, **({"record": record} if record else {})) as caller:
-            return await Conversation(site, spec, caller.grant, "", "test").ask(question or Question("Which?"), output)
+            return await conversation(rig.gateway, spec, caller.grant, usd).ask(question or Question("Which?"), output)
 
     ask.server = rig.server
     return ask
@@ -111,13 +116,31 @@ async def test_a_short_answer_gets_a_small_cap_only_from_a_model_that_does_not_t
     assert caps(ask) == [4096, 4096, 16_384, 16_384]
 
 
+@pytest.mark.parametrize("provider", MODELS)
+async def test_broken_streams_refusals_and_cuts_are_tried_again_without_using_a_turn(vendors, provider):  # noqa: F811
+    broken = Reply("The start of a long reply.", stream_error="overloaded_error")
+    faults = [lambda _: broken, answering(refuses=True), answering(thinking_tokens=10**6)]
+    vendors.server.respond, spec = in_turn(*faults, answering()), vendors.spec(provider, context_tokens=100_000)
+    async with vendors.caller(spec) as caller:
+        asking = conversation(vendors.gateway, spec, caller.grant, usd=50)
+        assert (await asking.ask(Question("Which?", turns=1), Answer)).word == "this"
+        assert [request.cap for request in vendors.server.requests] == [16_384] * 3 + [50_000]
+        vendors.server.respond = answering(refuses=True)
+        with pytest.raises(ReplyError, match="refused to answer, 3 times"):
+            await asking.ask(Question("And now?"), Answer)
+
+
 @every_model
-async def test_broken_streams_and_refusals_are_tried_again_without_using_a_turn(ask, name):
-    faults = [{"stream_error": "overloaded_error"}, {"cut": True}, {"refuses": True}, {"refuses": True}]
-    script = in_turn(*(answering(**fault) for fault in faults), answering())
-    assert (await ask(script, name, Question("Which?", turns=1))).word == "this"
-    with pytest.raises(ReplyError, match="refused to answer, 3 times"):
-        await ask(answering(refuses=True), name)
+async def test_a_stream_whose_connection_is_lost_is_tried_again(ask, name):
+    assert (await ask(in_turn(answering(cut=True), answering()), name)).word == "this"
+
+
+async def test_thinking_that_trimming_has_made_stale_is_dropped_without_a_warning(ask):
+    stale = Reply(
+        "Invalid `signature` in `thinking` block. The block is bound to a different conversation.", status=400
+    )
+    await ask(lambda request: answering()(request) if b"drop_block" in request.raw else stale, CLAUDE)
+    assert caps(ask) == [16_384] * 2
 
 
 def reading(pages):

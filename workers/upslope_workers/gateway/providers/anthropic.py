@@ -1,5 +1,6 @@
 """Anthropic."""
 
+import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -41,8 +42,10 @@ class Anthropic(Provider):
 
     def client(self, connection: Connection) -> "Model":
         from anthropic import AsyncAnthropic
-        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.models.anthropic import AnthropicModel, AnthropicStaleThinkingBlockWarning
         from pydantic_ai.providers.anthropic import AnthropicProvider
 
+        # Trimming a history makes its thinking stale. pydantic-ai then has Anthropic drop that, which is what we want.
+        warnings.filterwarnings("ignore", category=AnthropicStaleThinkingBlockWarning)
         client = AsyncAnthropic(base_url=GATEWAY, **connection.options)
         return AnthropicModel(self.spec.model, provider=AnthropicProvider(anthropic_client=client))
