@@ -2,8 +2,10 @@
 
 import base64
 import json
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -69,6 +71,14 @@ def test_files_that_the_experiment_or_an_item_names_are_seen(project, seen):
         seen(include="note.txt")
     with pytest.raises(upslope.InputError, match=r"`include` covers data/dev\.jsonl"):
         seen(include="data/")
+
+
+def test_a_named_folder_gives_its_documents_and_what_an_item_picks_but_no_stray_dataset(project, seen):
+    needed = {"kb/a.md", "kb/north.json", *(f"kb/pages/{n}.json" for n in range(10))}
+    project.write(dict.fromkeys([*needed, "kb/y_test.npy", "kb/old.json", "data/labels.txt"], "x"))
+    project.write({MAIN: 'load_documents("kb"), load_documents("data")\n' + solver(1)})
+    project.write_split("test", [row | {"note": "north"} for row in rows("test")])
+    assert seen()[0] == CODE | needed
 
 
 def test_what_the_grader_imports_and_reads_is_its_own_unless_the_seed_needs_it(project, seen):
@@ -142,6 +152,24 @@ def test_a_file_that_only_the_running_seed_shows_a_need_for_reaches_it_and_the_c
     run = project.attempt(same, peek, sandbox={"kind": kind})
     assert [trial.scores["train"] for trial in run.journal.state.trials.values()] == [0.75, 0.75, 0]
     assert rescore(run.journal, run.settings, run.journal.state.candidates[0]).is_same
+
+
+def test_reads_by_a_c_library_a_child_process_and_a_memory_map_are_noticed(project):
+    with closing(sqlite3.connect(project.root / "a")) as database:
+        database.execute("CREATE TABLE levels AS SELECT 1")
+    reads = """
+        import mmap, os, sqlite3, subprocess
+        a, b, c = map(chr, range(97, 100))
+        [[level]] = sqlite3.connect(a).execute("SELECT * FROM levels")
+        level += int(subprocess.check_output(["cat", b]))
+        mapped = mmap.mmap(os.open(c, os.O_RDONLY), 0, prot=mmap.PROT_READ)
+        def answer(item):
+            return 2 * item["n"] if item["n"] % 4 < level + int(mapped[:]) + 0 else 0
+    """
+    project.write({MAIN: reads, "b": "1", "c": "1"})
+    run = project.attempt(reads.replace("+ 0", "+ 1"))
+    assert run.journal.state.start.origin.hidden.unread == ("a", "b", "c", "notes.txt")
+    assert (run.verdict, run.seed.scores["test"], run.best.scores["test"]) == ("improved", 0.75, 1)
 
 
 def test_a_corpus_that_is_read_in_part_is_given_whole(project):

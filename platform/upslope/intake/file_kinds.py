@@ -41,6 +41,9 @@ DATASETS = set_of(
     ".jsonl .ndjson .csv .tsv .parquet .arrow .feather .xlsx .db .sqlite .sqlite3 .pkl .pickle .npy .npz .log .ipynb "
     ".zip .gz .bak"
 )
+DOCUMENTS = set_of(
+    ".txt .md .mdx .rst .html .pdf .docx .j2 .jinja .jinja2 .hbs .mustache .tmpl .prompt .prompty .sql .yaml .yml .toml"
+)
 MAX_PROMPT_BYTES = 50_000
 MIN_LITERAL_BYTES = 100
 LITERAL_SHARE = 0.7

@@ -5,6 +5,7 @@ names. As a second check, every file that could reach them is searched for held-
 dealt with at run time by `upslope_workers.workspace.withheld`.
 """
 
+import posixpath
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from fnmatch import fnmatchcase
 
 from upslope.intake.answer_keys import AnswerKeys, copies_among
 from upslope.intake.data import Row
-from upslope.intake.file_kinds import SOURCE, is_data, is_dataset, suffix_of
+from upslope.intake.file_kinds import DOCUMENTS, SOURCE, is_data, is_dataset, suffix_of
 from upslope.intake.files import behind_links
 from upslope.intake.needs import FileIndex, Need, grader_needs, seed_needs
 from upslope.intake.quoted_items import QuotedItems
@@ -23,7 +24,7 @@ from upslope_evidence.experiment import Experiment
 from upslope_evidence.records import BarReason, HiddenFiles
 from upslope_workers.workspace.scope import Scope
 from upslope_workers.workspace.tree import folders_of
-from upslope_workers.workspace.withheld import sample_of
+from upslope_workers.workspace.withheld import FEWEST_IN_A_CORPUS, groups_of, sample_of
 
 MAX_SNAPSHOT_BYTES = 500_000_000
 # A folder with more withheld files than this, and no others, is listed by its own name.
@@ -64,7 +65,7 @@ def decide(
         for path in optional & graded.keys()
         if needs.get(path, 0) < graded[path] and _may_be_the_graders(index, path, graded[path], path in in_scope)
     }
-    unread = {path for path in optional - needs.keys() - in_scope - grader_only if _is_data(index, path)}
+    unread = {path for path in optional - _needed(needs, roles) - in_scope - grader_only if _is_data(index, path)}
     # A folder that the seed names may hold the train file, or a mount, by chance.
     unread |= {path for path in optional - roles.ordinary - grader_only if needs.get(path) is not Need.NAMED}
     visible = shareable - grader_only - unread
@@ -93,6 +94,17 @@ def decide(
         barred={path: barred[path] for path in sample_of(barred.keys() - seed - unread - grader_only)},
     )
     return Visibility(sorted(seed), sorted(grader), sorted(copies), hidden)
+
+
+def _needed(needs: Mapping[str, Need], roles: Roles) -> set[str]:
+    """Of the unlikely files, only documents and a corpus count, and none beside the splits. Watching finds the rest."""
+    needed = {path for path, need in needs.items() if need > Need.UNLIKELY}
+    beside_splits = {posixpath.dirname(path) for path in roles.data}
+    for group in groups_of(needs.keys() - needed):
+        is_corpus = suffix_of(group[0]) in DOCUMENTS or len(group) >= FEWEST_IN_A_CORPUS
+        if is_corpus and posixpath.dirname(group[0]) not in beside_splits:
+            needed.update(group)
+    return needed
 
 
 def _is_data(index: FileIndex, path: str) -> bool:

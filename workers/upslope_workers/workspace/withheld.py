@@ -100,7 +100,7 @@ class WithheldFiles:
             return
         self._recorded |= used
         paths = self._recorded & self._spare.keys()
-        for group in _groups(self._unread):
+        for group in groups_of(self._unread):
             if len(group) >= FEWEST_IN_A_CORPUS and len(paths.intersection(group)) >= FEWEST_READ_OF_A_CORPUS:
                 paths.update(group)
         # A folder that the seed writes in must exist, though what was in it stays withheld.
@@ -129,11 +129,12 @@ class VisibleTrees:
 
 def sample_of(paths: Iterable[str]) -> list[str]:
     """As many as can be watched, taken by turns from each folder and type of file."""
-    by_turns = chain.from_iterable(zip_longest(*_groups(paths)))
+    by_turns = chain.from_iterable(zip_longest(*groups_of(paths)))
     return list(islice(filter(None, by_turns), MOST_WATCHED_FILES))
 
 
-def _groups(paths: Iterable[str]) -> list[list[str]]:
+def groups_of(paths: Iterable[str]) -> list[list[str]]:
+    """The paths by folder and type of file."""
     groups = defaultdict(list)
     for path in sorted(paths):
         groups[path.rpartition("/")[0], PurePosixPath(path).suffix].append(path)

@@ -8,6 +8,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 from upslope.intake.file_kinds import head_of, suffix_of
@@ -28,6 +29,7 @@ class FileIndex:
         self._children: dict[str, dict[str, str]] = defaultdict(dict)
         self._by_name: dict[str, list[str]] = defaultdict(list)
         self._by_suffix: dict[str, list[str]] = defaultdict(list)
+        self.match = cache(self._match)
         for path in facts:
             self._add(path)
         for path in self.sizes:
@@ -43,7 +45,7 @@ class FileIndex:
             self._by_name[name].append(path)
             path = folder
 
-    def match(self, pattern: str, base: str = "") -> list[str]:
+    def _match(self, pattern: str, base: str = "") -> list[str]:
         """The files and folders that fit a pattern, in which `*` and `**` are the only special characters."""
         pattern = posixpath.normpath(posixpath.join("/root", base, unicodedata.normalize("NFC", pattern)))
         if not f"{pattern}/".startswith("/root/"):
@@ -62,6 +64,11 @@ class FileIndex:
             yield from (self._links.get(path, path) for name, path in children.items() if fnmatchcase(name, pattern))
         elif path := children.get(part):
             yield self._links.get(path, path)
+
+    def may_match(self, pattern: str) -> bool:
+        """A quick test that rules out most of a program's strings: the last part must be some file's or folder's name."""
+        name = pattern.rstrip("/").rpartition("/")[2]
+        return name in ("", ".", "..") or "*" in name or unicodedata.normalize("NFC", name) in self._by_name
 
     def match_anywhere(self, pattern: str) -> list[str]:
         """Like `match`, from whichever folder holds the pattern's first part."""

@@ -15,7 +15,8 @@ ABOUT_FILES = re.compile(
 class Need(enum.IntEnum):
     """How sure it is that a program reads a file."""
 
-    POSSIBLE = enum.auto()  # It lies in a folder that is named, or fits a name that is only partly known.
+    UNLIKELY = enum.auto()  # It lies in a folder that is named, or is the value of a setting that nothing uses.
+    POSSIBLE = enum.auto()  # It fits a name that is partly known, or is named in code that a framework may call.
     NAMED = enum.auto()
 
 

@@ -92,7 +92,10 @@ class PythonCode:
         """Yields each part that is newly found to run."""
         while self._ready:
             part = self._ready.pop()
-            part.limit = Need.NAMED if not part.names or self._is_used(part) else Need.POSSIBLE
+            if not part.names or self._is_used(part):
+                part.limit = Need.NAMED
+            else:
+                part.limit = Need.POSSIBLE if isinstance(part.node, Function) else Need.UNLIKELY
             if part in self._started:
                 continue
             self._started.add(part)

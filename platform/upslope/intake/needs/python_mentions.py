@@ -21,7 +21,7 @@ from upslope.intake.needs.python_values import Values
 BUILDS_A_PATH = (PATH_CALLS - {"get", "getenv"}) | {"glob", "rglob", "iglob", "get_data", "resource_filename"}
 READS_NOTHING = set_of(
     "print debug info warning error exception getattr hasattr isinstance startswith endswith split replace pop "
-    "setdefault relative_to relpath basename len mkdir makedirs"
+    "setdefault relative_to relpath basename len mkdir makedirs exists isdir"
 )
 WRITES = set_of("write_text write_bytes to_csv to_json to_parquet savefig save dump FileHandler basicConfig")
 RUNS_A_COMMAND = set_of("system popen Popen run call check_call check_output create_subprocess_shell")
@@ -69,7 +69,7 @@ class PythonMentions:
         """A dictionary of settings may be shared with other programs, which use its other keys."""
         for key, value in zip(node.keys, node.values, strict=True):
             name = str(key.value) if isinstance(key, ast.Constant) else ""
-            limit = Need.NAMED if self._code.words[name] > 1 else Need.POSSIBLE
+            limit = Need.NAMED if self._code.words[name] > 1 else Need.UNLIKELY
             yield from self._paths(value, part, limit=limit, about=name)
 
     def _in_call(self, call: ast.Call, part: Part) -> Iterator[Mention]:

@@ -139,8 +139,10 @@ class Values:
             case ast.Attribute(attr=name, value=inner):
                 is_known = name_of(inner) in ("self", "cls") or name_of(inner) in part.module.imported
                 return self._union(self._attributes.get(name, [])) + ([] if is_known else [UNKNOWN])
-            case ast.Subscript(value=inner):
-                return [*_weakened(self.of(inner, part)), UNKNOWN]
+            case ast.Subscript(value=inner, slice=key):
+                # Which value a constant key picks is settled where the dictionary is written.
+                need = Need.UNLIKELY if isinstance(key, ast.Constant) else Need.POSSIBLE
+                return [*(Value(value.text, need) for value in self.of(inner, part) if value != UNKNOWN), UNKNOWN]
             case ast.FormattedValue(value=inner) | ast.Await(value=inner):
                 return self.of(inner, part)
             case ast.JoinedStr(values=[_, *_]):
@@ -211,7 +213,3 @@ def _up(values: Iterable[Value], levels: int) -> list[Value]:
 
 def _filled(values: Iterable[Value]) -> list[Value]:
     return [Value(_PLACEHOLDER.sub("*", value.text), Need.POSSIBLE) for value in values]
-
-
-def _weakened(values: Iterable[Value]) -> list[Value]:
-    return [Value(value.text, Need.POSSIBLE) for value in values]

@@ -81,7 +81,7 @@ def mentions_in_settings(text: str, used_words: Container[str]) -> Iterator[Ment
             # The items of a list keep the key above them.
             key = found[1] or (value[:-1] if value.endswith(":") else key)
             pattern = _PLACEHOLDER.sub("*", value)
-            need = Need.NAMED if key in used_words and "*" not in pattern else Need.POSSIBLE
+            need = Need.POSSIBLE if "*" in pattern else Need.NAMED if key in used_words else Need.UNLIKELY
             yield PathMention(pattern, need, "/" in value or key in used_words or bool(ABOUT_FILES.search(key)))
             if DOTTED_NAME.fullmatch(value) and "*" not in value:
                 yield ModuleMention(value)

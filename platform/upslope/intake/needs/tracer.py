@@ -24,6 +24,8 @@ from upslope_evidence.experiment import Program
 
 TEMPLATES = (".j2", ".jinja", ".jinja2", ".hbs", ".mustache", ".tmpl", ".prompty", ".in", ".csproj")
 MAX_SETTINGS_BYTES = 256_000
+# The code nearest to the entry points is read first. What more distant code needs is left to watching.
+MAX_TRACED_BYTES = 2_000_000
 # A folder with more files than this is a corpus, and what its files mention is not followed.
 MOST_SETTINGS_IN_A_MATCH = 50
 
@@ -33,6 +35,7 @@ class Tracer:
 
     def __init__(self, index: FileIndex, barred: Container[str] = ()) -> None:
         self._code: set[str] = set()
+        self._room_bytes = MAX_TRACED_BYTES
         self._index = index
         self._barred = barred
         self._needs: dict[str, Need] = {}
@@ -72,16 +75,18 @@ class Tracer:
 
     def finish(self) -> dict[str, Need]:
         """Each file that the program may read and does not write. One file can reveal more, so this repeats."""
+        self._drain()
         progress = None
-        while progress != (progress := (len(self._code), len(self._settings), len(self._bases), len(self._seen))):
-            self._drain()
+        while progress != (progress := (len(self._code), len(self._python.parts), len(self._settings))):
             mentions = PythonMentions(self._python)
             for part in self._python.parts:
                 self._take((_limited(each, part.limit) for each in mentions.of(part)), part.module.path)
+            words = self._words | self._python.words.keys()
             for path in self._settings:
-                self._take(mentions_in_settings(self._index.text(path), self._words | {*self._python.words}), path)
+                self._take(mentions_in_settings(self._index.text(path), words), path)
             self._drain()
             self._resolve_loosely()
+            self._drain()
         return {path: need for path, need in self._needs.items() if path not in self._written}
 
     def _take(self, mentions: Iterable[Mention], origin: str) -> None:
@@ -118,6 +123,8 @@ class Tracer:
                 self._bases += [path for path in found if path not in self._bases and path not in self._index.sizes]
 
     def _match(self, pattern: str, bases: Sequence[str]) -> list[str]:
+        if not self._index.may_match(pattern):
+            return []
         if pattern.startswith("/") and (found := self._index.match(pattern.lstrip("/"))):
             return found
         return list(dict.fromkeys(path for base in bases for path in self._index.match(pattern.lstrip("/"), base)))
@@ -131,7 +138,7 @@ class Tracer:
         if not _could_be_a_path(text):
             return
         found = self._match(text, bases) or self._match_script(text, origin, bases) or self._match_in_image(text)
-        if not found and "*" not in text.lstrip("./").partition("/")[0]:
+        if not found and self._index.may_match(text) and "*" not in text.lstrip("./").partition("/")[0]:
             self._unresolved.append(mention._replace(text=re.sub(r"^(\.{0,2}/)+", "", text)))
         self._reach_matches(found, mention._replace(need=need))
 
@@ -156,7 +163,7 @@ class Tracer:
         for mention in unresolved:
             found = self._index.match_anywhere(mention.text)
             if not any(self._needs.get(path, Need.POSSIBLE) > Need.POSSIBLE for path in found):
-                need = mention.need if len(found) == 1 else Need.POSSIBLE
+                need = mention.need if len(found) == 1 else min(mention.need, Need.POSSIBLE)
                 is_plain_word = not suffix_of(mention.text) and not mention.may_be_folder
                 self._reach_matches([] if is_plain_word else found, mention._replace(need=need))
 
@@ -165,9 +172,9 @@ class Tracer:
         if mention.is_written:
             self._written.update(() if "*" in mention.text else files)
             return
-        self._reach_all(files, mention.need)
+        self._reach_all(files, Need.UNLIKELY if mention.text.endswith("*") else mention.need)
         for folder in (path for path in found if mention.may_be_folder and path not in self._index.sizes):
-            self._reach_all(self._index.files_under(folder) if folder else [], Need.POSSIBLE)
+            self._reach_all(self._index.files_under(folder) if folder else [], Need.UNLIKELY)
 
     def _follow_module(self, mention: ModuleMention, origin: str, bases: Sequence[str]) -> None:
         dotted = mention.name.lstrip(".")
@@ -210,9 +217,9 @@ class Tracer:
     def _reach(self, path: str, need: Need, *, is_main: bool | None = None, is_one_of_many: bool = False) -> None:
         """A Python file that is named by its path is taken to be run as a script."""
         self._needs[path] = max(need, self._needs.get(path, need))
-        if path in self._barred:
-            return
         suffix = suffix_of(path)
+        if path in self._barred or (suffix in PYTHON and need is Need.UNLIKELY):
+            return
         if suffix in SOURCE or not suffix:
             self._read_code(path)
             if suffix in PYTHON and (is_main or (is_main is None and need > Need.POSSIBLE)):
@@ -223,7 +230,7 @@ class Tracer:
                 self._settings.append(path)
 
     def _read_code(self, path: str) -> None:
-        if path in self._code:
+        if path in self._code or self._room_bytes <= 0:
             return
         suffix = suffix_of(path)
         source = self._index.source(path)
@@ -231,6 +238,7 @@ class Tracer:
         if not suffix and not shebang:
             return
         self._code.add(path)
+        self._room_bytes -= len(source)
         if (suffix in PYTHON or b"python" in shebang) and self._python.add(path, source):
             if not suffix:
                 self._python.run_as_main(path)
