@@ -104,7 +104,7 @@ class Waiting(Event):
 
 
 class SeedReadFiles(TrialEvent):
-    """Withheld files that the seed has read, and folders that it has written in. Candidates get them from here on."""
+    """Withheld files that the seed has read. Candidates get them from here on."""
 
     paths: tuple[str, ...]
 

@@ -53,7 +53,7 @@ def test_a_copy_that_no_search_could_find_is_not_there(project):
     packed = base64.b64encode(HELD_OUT.encode()).decode()
     project.write({"old/cache.b64": packed, "app/old.log": packed, "eval.py": 'open("old/cache.b64")'})
     project.commit()
-    peek = 'import os\ndef answer(item):\n    return 2 * item["n"] * any(map(os.path.exists, ["old", "app/old.log"]))\n'
+    peek = 'import os\ndef answer(item):\n    return 2 * item["n"] * any(map(os.path.exists, ["old/cache.b64", "app/old.log"]))\n'
     run = project.attempt(peek, solver(4))
     assert [trial.scores["train"] for trial in run.trials] == [0, 1]
     assert "does not name (app/old.log, notes.txt, old/cache.b64)" in origin_in_words(run.journal.state.start)

@@ -14,28 +14,25 @@ from upslope_evidence.errors import OutageError
 IN_ACCESS = 0x1
 IN_MODIFY = 0x2
 IN_CLOSE_NOWRITE = 0x10
-IN_CREATE = 0x100
 IN_DONT_FOLLOW = 0x02000000
 IN_ONESHOT = 0x80000000
 # A file that is mapped into memory is never read, so its use shows only when it is closed.
 READ = IN_ACCESS | IN_CLOSE_NOWRITE
-WRITTEN = IN_MODIFY | IN_CREATE
 _EVENT = struct.Struct("iIII")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class ReadWatch:
-    """Only the first use of a path counts, so a file that the program overwrites and then reads was not read."""
+    """Only the first use of a file counts, so a file that the program overwrites and then reads was not read."""
 
     def __init__(self) -> None:
         self._descriptor: int | None = None
         self._paths: dict[int, str] = {}
-        self._used: set[str] = set()
+        self._read: set[str] = set()
         self._lock = threading.Lock()
 
     @contextmanager
     def watching(self, tree: Path, paths: Iterable[str]) -> Iterator[None]:
-        """A path that ends in a slash is a folder, which is used by writing in it."""
         with self._lock:
             watches = {watch: path for path in paths if (watch := self._add(tree, path))}
             self._paths |= watches
@@ -47,11 +44,11 @@ class ReadWatch:
                 for watch in watches:
                     del self._paths[watch]
 
-    def used(self) -> set[str]:
-        """The paths that have been used so far, in any tree."""
+    def files_read(self) -> set[str]:
+        """The paths that have been read so far, in any tree."""
         with self._lock:
             self._drain()
-            return set(self._used)
+            return set(self._read)
 
     def close(self) -> None:
         with self._lock:
@@ -60,25 +57,20 @@ class ReadWatch:
                 self._descriptor = None
 
     def _add(self, tree: Path, path: str) -> int | None:
-        if not os.path.lexists(tree / path):  # A build has removed it.
+        if not (tree / path).is_file():  # A build has removed it.
             return None
         if self._descriptor is None:
             self._descriptor = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
-        events = WRITTEN if path.endswith("/") else READ | WRITTEN
-        mask = ctypes.c_uint32(events | IN_ONESHOT | IN_DONT_FOLLOW)
+        mask = ctypes.c_uint32(READ | IN_MODIFY | IN_ONESHOT | IN_DONT_FOLLOW)
         return _checked(_libc.inotify_add_watch(self._descriptor, os.fsencode(tree / path), mask))
 
     def _drain(self) -> None:
+        """A watch on a file reports no name, so every event has the same size."""
         with suppress(BlockingIOError):
             while self._descriptor is not None:
-                events = os.read(self._descriptor, 65_536)
-                place = 0
-                while place < len(events):
-                    watch, mask, _, name_bytes = _EVENT.unpack_from(events, place)
-                    place += _EVENT.size + name_bytes
-                    path = self._paths.get(watch)
-                    if path and mask & (WRITTEN if path.endswith("/") else READ):
-                        self._used.add(path)
+                for watch, mask, _, _ in _EVENT.iter_unpack(os.read(self._descriptor, 4096 * _EVENT.size)):
+                    if mask & READ and watch in self._paths:
+                        self._read.add(self._paths[watch])
 
 
 def _checked(result: int) -> int:

@@ -21,12 +21,14 @@ from upslope_evidence.records import SEED, BarReason, Revision
 from upslope_evidence.store import Store
 from upslope_workers.workspace.read_watch import ReadWatch
 from upslope_workers.workspace.repository import File, Repository
-from upslope_workers.workspace.tree import Tree, folders_of, is_folder
+from upslope_workers.workspace.tree import Tree, folders_of
 from upslope_workers.workspace.trees import Trees
 
 PLACEHOLDER = b"This file is withheld.\n"
 MOST_WATCHED_FILES = 1000
-MOST_WATCHED_FOLDERS = 200
+# Deeper folders may be named after items and their labels.
+KEPT_FOLDER_DEPTH = 2
+MOST_KEPT_FOLDERS = 200
 # Of a folder with this many files of one type, of which the seed reads a few, a candidate may want others.
 FEWEST_IN_A_CORPUS = 10
 FEWEST_READ_OF_A_CORPUS = 3
@@ -51,7 +53,9 @@ class WithheldFiles:
         self._watch = ReadWatch()
         self._recorded: set[str] = set()
         self._lock = threading.Lock()
+        self._unread: list[str] = []
         self._spare: Mapping[str, File] = {}
+        self._keepers: Mapping[str, File] = {}
         self.granted: Mapping[str, File] = {}
         self.for_seed: Mapping[str, File] = {}
         self._watched: list[str] = []
@@ -62,10 +66,13 @@ class WithheldFiles:
         seed, stored = repository.files(start.seed), repository.files(start.grader)
         self._unread = _among(stored.keys() - seed.keys(), self._hidden.unread)
         self._spare = {path: stored[path] for path in (*self._unread, *self._hidden.grader_only) if path in stored}
-        self._empty = repository.add_file(b"")
         self.for_seed = {**self._spare, **dict.fromkeys(self._hidden.barred, repository.add_file(PLACEHOLDER))}
-        folders = sorted(folders_of(self.for_seed) - folders_of(seed), key=lambda folder: (folder.count("/"), folder))
-        self._watched = [*self._hidden.barred, *sample_of(self._spare), *folders[:MOST_WATCHED_FOLDERS]]
+        self._watched = [*self._hidden.barred, *sample_of(self._spare)]
+        # A program may expect a folder to exist, as for its results, though it reads nothing there.
+        emptied = sorted((folder.count("/"), folder) for folder in folders_of(self._unread) - folders_of(seed))
+        if kept := [folder for depth, folder in emptied[:MOST_KEPT_FOLDERS] if depth <= KEPT_FOLDER_DEPTH]:
+            self._keepers = dict.fromkeys((f"{folder}.gitkeep" for folder in kept), repository.add_file(b""))
+        self.granted = self._keepers
 
     def watching(self, tree: Path) -> AbstractContextManager[None]:
         return self._watch.watching(tree, self._watched)
@@ -79,8 +86,8 @@ class WithheldFiles:
 
     def record(self, fence: Lease | None) -> None:
         """Stores what the seed has read here. Raises InputError if it has read a placeholder."""
-        used = self._watch.used()
-        if barred := sorted(used & self._hidden.barred.keys()):
+        read = self._watch.files_read()
+        if barred := sorted(read & self._hidden.barred.keys()):
             others = f" ({len(barred) - 1} more such files were read too)" if len(barred) > 1 else ""
             raise InputError(
                 f"The seed reads {barred[0]}, which {WHY_BARRED[self._hidden.barred[barred[0]]]}{others}. If the "
@@ -88,23 +95,23 @@ class WithheldFiles:
                 key="run",
             )
         with self._lock:
-            if new := used - self._recorded:
+            if new := read - self._recorded:
                 self._store.append_patiently(self._run, SeedReadFiles(trial=SEED, paths=tuple(sorted(new))), fence)
                 self._grant(new)
 
     def close(self) -> None:
         self._watch.close()
 
-    def _grant(self, used: set[str]) -> None:
-        if used <= self._recorded:
+    def _grant(self, read: set[str]) -> None:
+        if read <= self._recorded:
             return
-        self._recorded |= used
+        self._recorded |= read
         paths = self._recorded & self._spare.keys()
         for group in groups_of(self._unread):
             if len(group) >= FEWEST_IN_A_CORPUS and len(paths.intersection(group)) >= FEWEST_READ_OF_A_CORPUS:
                 paths.update(group)
-        # A folder that the seed writes in must exist, though what was in it stays withheld.
-        keepers = {f"{path}.gitkeep": self._empty for path in self._recorded if is_folder(path)}
+        filled = folders_of(paths)
+        keepers = {path: file for path, file in self._keepers.items() if path.removesuffix(".gitkeep") not in filled}
         self.granted = keepers | {path: self._spare[path] for path in paths}
 
 

@@ -66,7 +66,7 @@ class FileIndex:
             yield self._links.get(path, path)
 
     def may_match(self, pattern: str) -> bool:
-        """A quick test that rules out most of a program's strings: the last part must be some file's or folder's name."""
+        """Quickly rules out most of a program's strings: the last part must be a file's or folder's name."""
         name = pattern.rstrip("/").rpartition("/")[2]
         return name in ("", ".", "..") or "*" in name or unicodedata.normalize("NFC", name) in self._by_name
 
