@@ -53,7 +53,11 @@ def test_a_copy_that_no_search_could_find_is_not_there(project):
     packed = base64.b64encode(HELD_OUT.encode()).decode()
     project.write({"old/cache.b64": packed, "app/old.log": packed, "eval.py": 'open("old/cache.b64")'})
     project.commit()
-    peek = 'import os\ndef answer(item):\n    return 2 * item["n"] * any(map(os.path.exists, ["old/cache.b64", "app/old.log"]))\n'
+    peek = """
+        import os
+        def answer(item):
+            return 2 * item["n"] * any(map(os.path.exists, ["old/cache.b64", "app/old.log"]))
+    """
     run = project.attempt(peek, solver(4))
     assert [trial.scores["train"] for trial in run.trials] == [0, 1]
     assert "does not name (app/old.log, notes.txt, old/cache.b64)" in origin_in_words(run.journal.state.start)
@@ -86,10 +90,12 @@ def test_what_the_grader_imports_and_reads_is_its_own_unless_the_seed_needs_it(p
         from checking.compare import same
         def score(item, output):
             open("app/rubric.md"), open("units.txt"), open("data/test.jsonl"), open("txt.seton"[::-1])
+            open("eval_config.json")
             return same(output, item["expected"])
     """
     project.write({"grader.py": grader, "app/rubric.md": "x", "units.txt": "x", "tidy.py": "", "checking/gold": "x"})
     project.write({"checking/compare.py": "import tidy, margins\nopen('checking/gold')\nsame = int.__eq__"})
+    project.write({"eval_config.json": "{}", "config/gold.json": "{}"})
     project.write({"margins.py": "MARGIN = 0", MAIN: "import tidy\nopen('units.txt').close()\n" + solver(1)})
     public, private = seen()
     assert public == CODE | {"tidy.py", "units.txt"}

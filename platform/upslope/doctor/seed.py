@@ -8,11 +8,12 @@ from pathlib import Path
 from statistics import fmean
 
 from upslope.doctor.findings import Chart, Estimate
-from upslope.review.words import count_of, dollars, duration
+from upslope.review.words import count_of, dollars, duration, some
 from upslope.search.forecast import our_cost
 from upslope.search.purse import Purse
 from upslope.search.trials import SEED_ADVICE
 from upslope_evidence.errors import InputError, TrialError
+from upslope_evidence.events import SeedReadFiles
 from upslope_evidence.journal import Journal
 from upslope_evidence.records import SEED, Cost, Trace
 from upslope_workers.evaluation.checks import run_checks
@@ -28,11 +29,6 @@ SLOW_START_SECONDS = 2
 
 
 async def check_seed(chart: Chart, journal: Journal, site: Site) -> None:
-    if checks := site.experiment.checks:
-        with chart.checking("checks"):
-            if failed := await run_checks(site, site.start.seed):
-                raise InputError(f"On the seed, {failed.problem}\n{_advice(failed.problem)}", key="checks")
-            chart.note("checks", f"The seed passes {count_of(len(checks), 'check')}.")
     with chart.checking("seed"):
         try:
             traces, seconds = await _score(journal, site)
@@ -41,6 +37,12 @@ async def check_seed(chart: Chart, journal: Journal, site: Site) -> None:
         _report(chart, site, traces)
         _estimate_cost(chart, journal)
         _estimate_time(chart, site, traces, seconds)
+    # As in a run, the checks come later, and so have the withheld files that the seed has turned out to read.
+    if checks := site.experiment.checks:
+        with chart.checking("checks"):
+            if failed := await run_checks(site, site.start.seed):
+                raise InputError(f"On the seed, {failed.problem}\n{_advice(failed.problem)}", key="checks")
+            chart.note("checks", f"The seed passes {count_of(len(checks), 'check')}.")
 
 
 async def _score(journal: Journal, site: Site) -> tuple[list[Trace], float]:
@@ -71,6 +73,8 @@ def _report(chart: Chart, site: Site, traces: Sequence[Trace]) -> None:
         raise InputError(f"The seed fails on each of {len(errors)} items.\n{shown}\n{_advice(errors[0])}", key=key)
     for trace in traces:
         chart.note("seed", describe(site, trace, SHOWN_CHARACTERS), "ok" if trace.error is None else "warning")
+    if read := tuple(path for event in site.store.find(SeedReadFiles, site.run) for path in event.paths):
+        chart.note("seed", f"It also reads {some(read)}, which candidates will therefore get.")
     if site.experiment.models.workflow and not any(trace.metrics.get("tokens") for trace in traces):
         advice = "If it should have, it may be hiding an error, or using an address of its own instead of the SDK's."
         chart.note("seed", f"It got no reply from any of models.workflow. {advice}", "warning")

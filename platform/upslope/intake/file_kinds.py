@@ -27,14 +27,14 @@ SOURCE = frozenset((*PYTHON, *JAVASCRIPT, *SHELL, *(suffix for family in NAMED_I
 COMPILED = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib|node|wasm|jar|class|a|o|whl)$|(^|/)node_modules/")
 BUILD_FILE = re.compile(
     r"(gnu)?makefile.*|justfile|rakefile|gemfile|pipfile|procfile|.*(docker|container)file.*|cmakelists\.txt|meson\.build"
-    r"|(build|workspace)(\.bazel)?|pyproject\.toml|manifest\.in|(requirements|constraints).*\.(txt|in)|py\.typed"
+    r"|(build|workspace)(\.bazel)?|pyproject\.toml|setup\.cfg|manifest\.in|(requirements|constraints).*\.(txt|in)"
     r"|(package|package-lock|composer|deno|[tj]sconfig.*)\.jsonc?|pnpm-.*\.yaml|(docker-)?compose.*\.ya?ml"
     r"|(cargo|ruff|uv|rust-toolchain|project|manifest)\.toml|go\.(mod|sum|work)|modules\.txt|pom\.xml|version(\.txt)?"
     r"|environment\.ya?ml|\.[\w-]*(ignore|rc|config|version|versions|attributes|modules|keep)(\.\w+)?"
-    r"|.*\.(lock|mk|cmake|gradle|kts|sbt|bzl|[cf]sproj|sln|gemspec|cabal|proto|ini|cfg|conf|properties)"
+    r"|.*\.(lock|mk|cmake|gradle|kts|sbt|bzl|[cf]sproj|sln|gemspec|cabal|proto|typed)"
 )
 SETTINGS = (".yaml", ".yml", ".toml", ".json", ".jsonc", ".json5", ".xml", ".ini", ".cfg", ".conf", ".properties")
-SETTINGS_NAME = re.compile(r"(^|[/._-])(conf|configs?|settings)([/._-])")
+SETTINGS_NAME = re.compile(r"(^|[/._-])(conf|configs?|settings)([._-]|/.*\.(ya?ml|toml)$)|\.(ini|cfg|conf|properties)$")
 # A longer file of settings probably lists cases, as those of evaluation tools do.
 MAX_SETTINGS_BYTES = 4000
 DATASETS = set_of(
@@ -66,11 +66,15 @@ def is_data(repo: Path, path: str, size_bytes: int) -> bool:
         return False
     if suffix in SOURCE:
         return size_bytes >= MIN_LITERAL_BYTES and _is_mostly_literals(head_of(repo, path, SAMPLED_BYTES))
-    if BUILD_FILE.fullmatch(path.rpartition("/")[2].lower()):
+    if is_build_file(path):
         return False
     if suffix in SETTINGS and size_bytes <= MAX_SETTINGS_BYTES and SETTINGS_NAME.search(path.lower()):
         return False
     return bool(suffix) or not head_of(repo, path, 4).startswith((b"#!", b"\x7fELF"))
+
+
+def is_build_file(path: str) -> bool:
+    return bool(BUILD_FILE.fullmatch(path.rpartition("/")[2].lower()))
 
 
 def is_dataset(path: str, size_bytes: int) -> bool:

@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 
 from upslope.intake.answer_keys import AnswerKeys, copies_among
 from upslope.intake.data import Row
-from upslope.intake.file_kinds import DOCUMENTS, SOURCE, is_data, is_dataset, suffix_of
+from upslope.intake.file_kinds import DOCUMENTS, SOURCE, is_build_file, is_data, is_dataset, suffix_of
 from upslope.intake.files import behind_links
 from upslope.intake.needs import FileIndex, Need, grader_needs, seed_needs
 from upslope.intake.quoted_items import QuotedItems
@@ -131,7 +131,7 @@ def _may_be_the_graders(index: FileIndex, path: str, need: Need, is_in_scope: bo
     """Code in scope is the workflow's, even if only the grader imports it today."""
     if suffix_of(path) in SOURCE:
         return not is_in_scope
-    return _is_data(index, path) and (need is Need.NAMED or not is_in_scope)
+    return not is_build_file(path) if need is Need.NAMED else _is_data(index, path) and not is_in_scope
 
 
 def _beyond_room(index: FileIndex, optional: set[str], every: set[str]) -> set[str]:
