@@ -33,8 +33,8 @@ SEED_ADVICE = {
     "line for each line that it reads, and flush it at once (jq --unbuffered, for example).",
     "ModuleNotFoundError": "Check the name. For a package, say where it is installed: environment: {python: .venv}",
     "No such file|not found|Cannot find module": "A sandbox has the environment's programs on its PATH, and of the "
-    "repository only what git does not ignore, less data and grader. Name other files, such as train examples or "
-    "node_modules, in data.mounts. So too a compiler that is not installed system-wide; without data, in mounts.",
+    "repository the code and the data files that the seed needs. Name a file that git ignores, or that only a check "
+    "reads, in `include`. Name node_modules, or a compiler that is not installed system-wide, in `mounts`.",
 }
 
 
