@@ -124,6 +124,15 @@ def test_a_seed_that_reads_what_it_cannot_have_gets_no_score(project, read, mess
     assert not run.journal.store.find(ItemsScored, run.id)
 
 
+def test_ignored_files_that_are_made_again_do_not_stop_the_seed(project):
+    reads = 'open("index.bin"), open("model.pkl"), open("llm_cache.db"), open("made.npy"), np.save("made.npy", 1)\n'
+    project.write(dict.fromkeys(["index.bin", "model.pkl", "llm_cache.db", "made.npy"], "x"))
+    project.write({MAIN: reads, ".gitignore": "*.bin\n*.pkl\n*.db\n*.npy\n"})
+    experiment = load(read_layers([project.file, {"run": {"build": "test -e index.bin || date > index.bin"}}], []))
+    start = freeze(experiment, [], [], Staging(project.root.parent / "blobs"), Settings.load())
+    assert [path for path, reason in start.origin.hidden.barred.items() if reason == "ignored"] == ["model.pkl"]
+
+
 def test_include_takes_ignored_files_but_no_secrets(project, seen):
     project.write({"models/a.bin": "x", "models/id_rsa": "x", "models/keys": "x", ".gitignore": "models/"})
     (project.root / ".env").symlink_to("models/keys")

@@ -13,7 +13,8 @@ MOST_FILES = 20_000
 MOST_FILES_IN_A_FOLDER = 200
 # What a program makes again if it is missing.
 DISPOSABLE = re.compile(
-    r"(^|/)\.|cache|(\b|_)(logs?|te?mp|out|outputs?|results?|runs|wandb|mlruns)(\b|_)", re.IGNORECASE
+    r"(^|/)\.|cache|(\b|_)(logs?|te?mp|out|outputs?|results?|runs|wandb|mlruns|build|dist|target|egg-info)(\b|_)",
+    re.IGNORECASE,
 )
 
 

@@ -15,7 +15,7 @@ from upslope.intake.answer_keys import AnswerKeys, copies_among
 from upslope.intake.data import Row
 from upslope.intake.file_kinds import DOCUMENTS, SOURCE, is_build_file, is_data, is_dataset, suffix_of
 from upslope.intake.files import behind_links
-from upslope.intake.needs import FileIndex, Need, grader_needs, seed_needs
+from upslope.intake.needs import FileIndex, Need, grader_needs, named_by_build, seed_needs
 from upslope.intake.quoted_items import QuotedItems
 from upslope.intake.roles import Roles
 from upslope.review.words import some
@@ -161,8 +161,9 @@ def _barred(
     too_large: set[str],
 ) -> dict[str, BarReason]:
     """The files that the user's application has, and that the seed cannot be given."""
-    # A build may make an ignored file only if it is missing, and so would take a placeholder for the real one.
-    ignored = set() if experiment.run.build else roles.ignored & needs.keys() & index.sizes.keys()
+    ignored = roles.ignored & needs.keys() & index.sizes.keys()
+    if ignored:  # A build may make a file only if it is missing, and would take a placeholder for its own product.
+        ignored -= named_by_build(experiment, index)
     reasons: dict[BarReason, Iterable[str]] = {
         "ignored": (path for path in ignored if _is_data(index, path)),
         "large": too_large | (roles.mounted & needs.keys()),

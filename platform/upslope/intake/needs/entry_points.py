@@ -51,6 +51,12 @@ def _unwatched_needs(experiment: Experiment, tracer: Tracer, index: FileIndex) -
     return tracer.finish()
 
 
+def named_by_build(experiment: Experiment, index: FileIndex) -> set[str]:
+    tracer = Tracer(index)
+    tracer.add_command(experiment.run.build or "")
+    return {path for path, need in tracer.finish().items() if need is Need.NAMED}
+
+
 def grader_needs(experiment: Experiment, index: FileIndex, own: Collection[str]) -> dict[str, Need]:
     """What the grader's `own` files import and read."""
     tracer = Tracer(index)
