@@ -27,13 +27,14 @@ from upslope_evidence.settings import Settings
 
 def test_submit_follow_review_and_approve_in_ones_own_clone(start_server, project, command, tmp_path, monkeypatch):
     server = start_server(driving=True, self_approval=False)
-    project.write({"corpus/a/b.txt": "mounted", "requirements.txt": "# None.\n"})
+    project.write({"corpus/a/b.txt": "mounted", "requirements.txt": "# None.\n", ".env": "top_k=90"})
     (project.root / "app/alias.py").symlink_to("main.py")
     project.commit()
     overlay = project.overlay(
         data={"mounts": {"corpus": "project/corpus"}}, environment={"requirements": "project/requirements.txt"}
     )
     code = solver(4) + "import os\nassert open(os.environ['UPSLOPE_MOUNT_CORPUS'] + '/a/b.txt').read() == 'mounted'\n"
+    code += "assert os.environ['top_k'] == '90'\n"
     server.act_as("rae")
     run = json.loads(command("submit", project.file, overlay, "--patch", project.patch(code), "--json"))["run"]
 
