@@ -192,6 +192,7 @@ class Model:
             identity=encode(request.body, canonical=True),
             recorded=self.upstream.scrub(sent),
             worst=worst,
+            output_nanodollars=max(0, worst.nanodollars - self._pricing.worst(view, sent, checked.input_tokens, 0)),
             meter=Meter(self._pricing, route.usage, tiers, worst, words) if route.usage else _free,
             learn=partial(self._bounds.learn, checked.bound),
             hides_usage=route is openai.CHAT and not value_at(request.body, "stream_options.include_usage"),

@@ -24,6 +24,7 @@ class Order:
 
     `meter` prices a reply, if it says what it used. `learn` takes the prompt's tokens, to bound later calls tightly.
     `greeting` makes a tiny, harmless call to the same model, whose outcome shows whether the model answers at all.
+    `output_nanodollars` is the part of the worst cost that a reply of no length would save.
     `cap` is the output cap, if the gateway chose it. `resized` then takes an attempt's status, reply and output tokens,
     and returns the order to send instead if the cap was too small or too large.
     """
@@ -46,6 +47,7 @@ class Order:
     hides_usage: bool = False
     abortable: bool = False
     greeting: "Callable[[], Order] | None" = None
+    output_nanodollars: int = 0
     cap: Cap | None = None
     resized: "Callable[[int, bytes, int | None], Order | None] | None" = None
 
