@@ -14,6 +14,7 @@ from support.gateway_rig import BASE, CHAT_ROUTES, KEY, anyio_backend, rig  # no
 from support.scripted import Reply
 from upslope_evidence.errors import AccountError, UpstreamError
 from upslope_evidence.model_spec import Service
+from upslope_workers.gateway.vendor_errors import is_declined
 
 pytestmark = pytest.mark.anyio
 SDK_ERRORS = (openai.APIError, anthropic.APIError)
@@ -54,7 +55,7 @@ async def test_an_error_that_names_the_input_is_not_retried(rig, reply, status):
     fail_on_bad_input(rig, reply)
     async with rig.caller() as caller:
         with pytest.raises(openai.APIStatusError):
-            await caller.ask("chat", "bad")
+            await caller.ask("chat", "bad", max_tokens=100)
         assert await caller.ask("chat") == "Fine."
     assert [(call.status, call.refused) for call in caller.grant.calls(None)] == [(status, True), (200, False)]
     assert len(rig.server.requests) == 2
@@ -65,11 +66,12 @@ async def test_an_error_that_names_the_input_is_not_retried(rig, reply, status):
     ("reply", "status"),
     [
         (Reply("Forbidden.", status=403), 403),
+        (Reply(status=429, headers={"retry-after": "86400"}), 413),
         (Reply(status=500), 500),
         (Reply(status=503), 503),
         (Reply(TEXT, cut=True), 502),
     ],
-    ids=["403", "500", "503", "hang-up"],
+    ids=["403", "a day's wait", "500", "503", "hang-up"],
 )
 async def test_a_lasting_error_for_one_input_fails_only_that_call(rig, quick, reply, status, is_first_call):
     fail_on_bad_input(rig, reply)
@@ -152,6 +154,39 @@ async def test_an_outage_that_costs_money_is_probed_with_small_calls_only(rig, q
     script(rig)
     async with rig.caller(gateway=quick) as caller:
         assert await caller.ask("chat") == "Fine."
+
+
+async def test_the_wait_that_google_asks_for_in_its_error_holds_back_the_call(rig, quick):
+    details = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "37s"}]
+    script(rig, Reply(status=429, error_fields={"status": "RESOURCE_EXHAUSTED", "details": details}))
+    async with rig.caller(gateway=quick) as caller:
+        with pytest.raises(openai.InternalServerError, match="asking its callers to wait"):
+            await caller.ask("chat")
+    assert len(rig.server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"choices": [{"message": {"content": None, "refusal": "No."}, "finish_reason": "stop"}]},
+        {"choices": [{"delta": {"refusal": "No"}}]},
+        {"type": "response.completed", "response": {"output": [{"content": [{"type": "refusal", "refusal": "No."}]}]}},
+        {"candidates": [{"finishReason": "IMAGE_SAFETY"}]},
+        {"promptFeedback": {"blockReason": "OTHER"}},
+        {"stopReason": "guardrail_intervened"},
+        {"messageStop": {"stopReason": "content_filtered"}},
+    ],
+)
+def test_a_refusal_is_known_in_each_format_but_not_in_a_tools_input(reply):
+    assert is_declined(reply)
+    assert not is_declined({"content": [{"type": "tool_use", "input": reply}], "stop_reason": "tool_use"})
+
+
+async def test_a_stream_error_never_saves_any_of_the_prompts_cost(rig):
+    script(rig, Reply(TEXT, stream_error="invalid_request_error", errs_early=True))
+    async with rig.caller(rig.model(price={"input": 100, "output": 1})) as caller:
+        await caller.post(messages=[{"role": "user", "content": "word " * 4000}], max_tokens=10**6, stream=True)
+    assert rig.server.bill(100, 1) < rig.spend.unconfirmed_usd < caller.grant.calls(None)[0].reserved_usd
 
 
 async def test_a_single_403_is_ridden_out(rig):

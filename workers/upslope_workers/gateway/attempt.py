@@ -18,7 +18,7 @@ from upslope_workers.gateway.caps import RAN_OUT
 from upslope_workers.gateway.framing import READERS
 from upslope_workers.gateway.orders import SERVICE_ROUTE, Order
 from upslope_workers.gateway.stream_opening import Opening
-from upslope_workers.gateway.streams import Watcher
+from upslope_workers.gateway.streams import Watcher, data_of
 from upslope_workers.gateway.upstream import describe, refused_key
 from upslope_workers.gateway.vendor_errors import (
     Cause,
@@ -33,6 +33,8 @@ from upslope_workers.gateway.wire import JSON_TYPE, STREAM_TYPE, Json, Metered, 
 
 MAX_RESPONSE_BYTES = 64 * 2**20
 CONNECT_SECONDS = 15
+# Longer than any real reply. A stream that only sends keep-alive events would otherwise hold its reservation for ever.
+MAX_REPLY_SECONDS = 4 * 3600
 # Several times the speed of the models that reason without showing it.
 MAX_TOKENS_PER_SECOND = 2_000
 # A proxy gave up on these, while the model behind it may have gone on.
@@ -86,6 +88,7 @@ class Attempt:
     _received_bytes: int = 0
     _began: float = 0
     _is_read: bool = False
+    _is_declined: bool = False
 
     @property
     def is_answered(self) -> bool:
@@ -104,9 +107,7 @@ class Attempt:
     @property
     def is_refused(self) -> bool:
         """Whether the vendor has said that it will not answer this input."""
-        if self.is_answered:
-            return self.order.route != SERVICE_ROUTE and is_declined(bytes(self.body))
-        return self.cause in (Cause.MODERATION, Cause.TOO_LARGE)
+        return self._is_declined if self.is_answered else self.cause in (Cause.MODERATION, Cause.TOO_LARGE)
 
     async def run(self, session: aiohttp.ClientSession) -> None:
         order = self.order
@@ -184,7 +185,9 @@ class Attempt:
                 data=order.body or None,
                 proxy=order.upstream.proxy,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+                timeout=aiohttp.ClientTimeout(
+                    max(MAX_REPLY_SECONDS, order.timeout_seconds), sock_connect=CONNECT_SECONDS
+                ),
             )
 
     async def _receive(self, response: aiohttp.ClientResponse) -> None:
@@ -211,6 +214,7 @@ class Attempt:
             self._judge_late(as_object(reply.get("error")) or {"message": "it was not a model's reply"})
         else:
             self.charge(self.order.meter(reply))
+            self._is_declined = self.order.route != SERVICE_ROUTE and is_declined(reply)
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytes:
         async with asyncio.timeout(self.order.timeout_seconds):
@@ -231,6 +235,7 @@ class Attempt:
                     self.body += event
                     if is_model and not watcher.see(event):
                         continue
+                    self._is_declined |= is_model and is_declined(decode(data_of(event)))
                     if watcher.ended or watcher.error is not None:
                         self.tail += opening.rest() + passed + event
                         passed = b""
@@ -259,11 +264,10 @@ class Attempt:
             raise Refusal.of(OutageError(message)) if is_model else Refusal(502, message)
         if (self.status == 401 and upstream.variable) or (is_model and is_bad_key(error)):
             raise Refusal.of(AccountError(refused_key(upstream)))
-        pause_seconds = retry_after(headers)
-        self._judge_cause(cause_of(self.status, error, is_model=is_model, asks_to_wait=pause_seconds > 0), error)
+        self._judge_cause(cause_of(self.status, error, headers, is_model=is_model), error)
         if self.failure:
             self.failure = f"status {self.status}: {self.failure}"
-            self.pause_seconds = pause_seconds
+            self.pause_seconds = 0 if self.cause is Cause.DENIED else retry_after(headers, error)
         elif not is_model:
             self.charge(self.order.worst)
 
@@ -272,7 +276,7 @@ class Attempt:
         self.status = status_of(error)
         if not self.is_confirmed:
             self._charge_until_now()
-        self._judge_cause(cause_of(self.status, error, is_model=True), error)
+        self._judge_cause(cause_of(self.status, error, {}, is_model=True), error)
         if self.failure is None:
             raise Refusal(400, message_of(error))
         self.failure = f"its reply ended in an error: {self.failure}"
@@ -291,14 +295,13 @@ class Attempt:
     def _charge_until_now(self) -> None:
         """Lowers the cost of an attempt that the upstream itself has ended, and so has stopped writing.
 
-        It wrote at most a token for each byte that it sent, and hidden reasoning for as long as it ran. No input token
-        costs more than an output token, so the reservation can be cut in proportion to the tokens left unwritten.
+        It wrote at most a token for each byte that it sent, and hidden reasoning for as long as it ran.
         """
         worst = self.order.worst
         hidden_tokens = math.ceil((time.monotonic() - self._began) * MAX_TOKENS_PER_SECOND)
         output_tokens = min(worst.output_tokens, self._received_bytes + hidden_tokens)
-        share = (worst.input_tokens + output_tokens) / max(1, worst.amount.tokens)
-        self.cost = Metered(worst.input_tokens, output_tokens, math.ceil(worst.nanodollars * share))
+        unwritten = (worst.output_tokens - output_tokens) * self.order.output_nanodollars // max(1, worst.output_tokens)
+        self.cost = Metered(worst.input_tokens, output_tokens, worst.nanodollars - unwritten)
 
 
 def refused_account(order: Order, reason: str) -> AccountError:

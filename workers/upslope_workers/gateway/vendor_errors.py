@@ -7,6 +7,8 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 
+from upslope_workers.gateway.formats.route import objects
+from upslope_workers.gateway.replies import is_blocked
 from upslope_workers.gateway.wire import Json, as_list, as_object
 
 MAX_PAUSE_SECONDS = 900
@@ -47,13 +49,9 @@ STATUS_OF_CODE = {
 EXHAUSTED_MESSAGES = ("Your credit balance is too low", "You have reached your specified")
 MODERATION_MESSAGES = ("Output blocked by content filtering policy",)
 OVER_RATE_LIMIT = re.compile(r"^Request too large|Limit (?P<limit>\d{1,15}), Requested (?P<requested>\d{1,15})")
-# Quotation marks are escaped inside a JSON string, so the text of a reply cannot match this.
-DECLINED = re.compile(
-    rb'"(?:stop_?reason|finish_?reason|block_?reason|incomplete_details":\s*\{\s*"reason)":\s*'
-    rb'"(?:refusal|content_filter(?:ed)?|guardrail_intervened|safety|prohibited_content|blocklist|recitation|spii)"'
-    rb'|"type":\s*"refusal",\s*"refusal":\s*"[^"]|"(?:message|delta)":\s*\{[^{}]{0,200}"refusal":\s*"[^"]',
-    re.IGNORECASE,
-)
+GEMINI_BLOCKS = re.compile(r"(IMAGE_)?(SAFETY|RECITATION|PROHIBITED_CONTENT)|BLOCKLIST|SPII")
+# Azure asks for a day's wait when a call is over the deployment's rate limit, and also when its daily quota is used up.
+DAY_IN_SECONDS = "86400"
 
 
 class Cause(Enum):
@@ -66,12 +64,12 @@ class Cause(Enum):
     FAILED = auto()  # Either the upstream is down or this input breaks it.
 
 
-def cause_of(status: int, error: Json, *, is_model: bool, asks_to_wait: bool = False) -> Cause:
+def cause_of(status: int, error: Json, headers: Mapping[str, str], *, is_model: bool) -> Cause:
     if is_model and (cause := _cause_by_code(error)):
         return cause
     if status == 402:  # OpenRouter sends this with Retry-After when too much is in flight.
-        return Cause.BUSY if asks_to_wait else Cause.EXHAUSTED
-    if is_model and status == 403:
+        return Cause.BUSY if retry_after(headers, error) else Cause.EXHAUSTED
+    if is_model and (status == 403 or (status == 429 and headers.get("retry-after") == DAY_IN_SECONDS)):
         return Cause.DENIED
     if status == 429:
         return Cause.TOO_LARGE if is_model and _is_over_rate_limit(error) else Cause.BUSY
@@ -95,23 +93,34 @@ def is_bad_key(error: Json) -> bool:
     return any(as_object(detail).get("reason") == "API_KEY_INVALID" for detail in as_list(error.get("details")))
 
 
-def is_declined(reply: bytes) -> bool:
-    """Whether a successful reply, whole or streamed, says that the model or its filter refused to answer."""
-    return DECLINED.search(reply) is not None
+def is_declined(reply: Json) -> bool:
+    """Whether a successful reply, or an event of a stream, says that the model or its filter refused to answer."""
+    reply = as_object(reply.get("response") or reply.get("messageStop") or reply.get("delta")) or reply
+    messages = [as_object(choice.get("message") or choice.get("delta")) for choice in objects(reply.get("choices"))]
+    parts = [part for output in objects(reply.get("output")) for part in objects(output.get("content"))]
+    return (
+        is_blocked(reply)
+        or any(holder.get("refusal") for holder in (*messages, *parts))
+        or any(GEMINI_BLOCKS.fullmatch(str(each.get("finishReason"))) for each in objects(reply.get("candidates")))
+    )
 
 
 def message_of(error: Json) -> str:
     return " ".join(str(error.get("message") or "no reason given").split())[:300]
 
 
-def retry_after(headers: Mapping[str, str]) -> float:
+def retry_after(headers: Mapping[str, str], error: Json) -> float:
+    """How many seconds the upstream asks its callers to wait. Google says so in the error, and others in a header."""
+    hints = {name: headers[name] for name in ("retry-after-ms", "retry-after") if name in headers}
+    hints |= {name: str(value) for detail in objects(error.get("details")) for name, value in detail.items()}
     for name, to_seconds in (
+        ("retryDelay", lambda text: float(text.removesuffix("s"))),
         ("retry-after-ms", lambda text: float(text) / 1000),
         ("retry-after", float),
         ("retry-after", lambda text: parsedate_to_datetime(text).timestamp() - time.time()),
     ):
         with suppress(KeyError, ValueError):
-            return float(min(max(0, to_seconds(headers[name])), MAX_PAUSE_SECONDS))
+            return float(min(max(0, to_seconds(hints[name])), MAX_PAUSE_SECONDS))
     return 0
 
 
