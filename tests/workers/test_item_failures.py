@@ -1,5 +1,8 @@
 """Which failures are retried, which are excused, and that none spreads to other items."""
 
+import functools
+import time
+
 import pytest
 
 from support.scoring import ASK, SERVES, failing, score
@@ -69,6 +72,17 @@ def test_a_refusal_of_a_call_that_names_no_item_fails_only_its_own(project):
 
 def test_an_outage_is_waited_out_though_the_client_gives_up_and_hides_it(project):
     scored = score(project, hides(0.5), failing(5, "301", Reply("Overloaded.", status=503)), size=2)
+    assert (outputs(scored), scored.excused) == ({"ok"}, set())
+
+
+def test_a_vendor_that_falls_silent_is_waited_for_though_the_client_gives_up(project, monkeypatch):
+    monkeypatch.setattr("upslope_workers.evaluation.candidate.PATIENCE_SECONDS", 0.05)
+    first_call = functools.cache(time.monotonic)
+
+    def respond(_):
+        return Reply("ok", delay_seconds=max(0, first_call() + 3 - time.monotonic()))
+
+    scored = score(project, hides(1), respond, size=1)
     assert (outputs(scored), scored.excused) == ({"ok"}, set())
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from upslope_evidence.errors import UpstreamError
 from upslope_workers.evaluation.answer import Answer
+from upslope_workers.evaluation.usage import Usage
 from upslope_workers.gateway import Grant
 
 PAUSES_SECONDS = (0.25, 1, 4)
@@ -54,7 +55,17 @@ class Retries:
             if usage.met_outage or not self._is_known_mistake(answer):
                 with self._grant.waits.during(name):
                     await asyncio.sleep(PAUSES_SECONDS[min(number, len(PAUSES_SECONDS) - 1)])
+                    await self._wait_out_silence(usage)
         return replace(answer, excused=answer.excused or self._is_excused(answer, began))
+
+    async def _wait_out_silence(self, usage: Usage) -> None:
+        """A vendor that has stopped answering looks like a slow reply, so the next attempt waits for a sign of life."""
+        began = time.monotonic()
+        calls = [wait.task for wait in usage.unanswered if not wait.was_held]
+        while calls and not any(call.done() for call in calls) and time.monotonic() - began < self._outage_seconds:
+            await asyncio.wait(calls, timeout=PAUSES_SECONDS[0], return_when=asyncio.FIRST_COMPLETED)
+            if max(self._grant.traffic.answered_at.values(), default=0) > began:
+                return
 
     def _attempts_for(self, answer: Answer) -> int:
         """Only an error is free and quick to ask for again."""
