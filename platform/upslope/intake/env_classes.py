@@ -103,6 +103,12 @@ def provider_defaults(experiment: Experiment) -> set[str]:
     return {name for name, value in variables if _ADDRESS not in value and _KEY not in value}
 
 
+def is_withheld(name: str, experiment: Experiment) -> bool:
+    """Whether a variable is left out of sandboxes, because it would break their paths or lead past the gateway."""
+    providers = map(provider_of, experiment.scoring_models)
+    return bool(HOST_VARIABLE.fullmatch(name)) or any(name in each.withheld_variables for each in providers)
+
+
 def stand_in(value: str) -> str:
     """A value of the same type that holds nothing of the secret, so that code which validates it still starts."""
     if value.isdigit():

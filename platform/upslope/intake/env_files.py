@@ -12,7 +12,7 @@ from typing import NamedTuple
 from dotenv.parser import parse_stream
 from dotenv.variables import Variable, parse_variables
 
-from upslope.intake.env_classes import HOST_VARIABLE, Class, classify, gateway_variable, stand_in
+from upslope.intake.env_classes import Class, classify, gateway_variable, is_withheld, stand_in
 from upslope_evidence.errors import InputError
 from upslope_evidence.experiment import Experiment
 from upslope_evidence.records import EnvRecord
@@ -157,7 +157,7 @@ class _Cleaner:
     def file(self, path: str, assignments: Sequence[Assignment]) -> EnvFile:
         file = EnvFile(path)
         for assignment in assignments:
-            if not HOST_VARIABLE.fullmatch(assignment.name):
+            if not is_withheld(assignment.name, self._experiment):
                 self._add(file, assignment)
                 self._defined |= {assignment.name: file.values.get(assignment.name, "")}
         return file
