@@ -2,7 +2,16 @@
 
 from typing import Annotated, Any, Literal, Self, cast, get_args
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from upslope_evidence.base import Section
 
@@ -19,19 +28,23 @@ SELF_SERVED_WINDOWS = {"local": 8_192, "ollama": 32_768, "vllm": 32_768}
 class Price(Section):
     """Dollars per million tokens. The word `free` is short for prices of zero."""
 
+    model_config = ConfigDict(
+        json_schema_extra={"type": ["object", "string"], "if": {"type": "string"}, "then": {"const": "free"}}
+    )
+
     input: NonNegativeFloat
     output: NonNegativeFloat
     cache_read: NonNegativeFloat | None = None
     cache_write: NonNegativeFloat | None = None
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _from_word(cls, value: Any) -> Any:
+    def _from_word(cls, value: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         if value == "free":
-            return {"input": 0, "output": 0}
+            return validate({"input": 0, "output": 0})
         if isinstance(value, str | int | float):
             raise ValueError("write `free`, or the dollars for a million tokens: {input: 1.0, output: 5.0}")
-        return value
+        return validate(value)
 
 
 class ModelSpec(Section):

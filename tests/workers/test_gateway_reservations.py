@@ -8,6 +8,7 @@ import io
 import random
 import threading
 
+import jsonschema
 import pytest
 from PIL import Image
 from pydantic import ValidationError
@@ -17,6 +18,7 @@ from support import clients
 from support.gateway_rig import CHAT_ROUTES, anyio_backend  # noqa: F401
 from support.scripted import Reply
 from support.vendor_rig import ANSWER, vendors  # noqa: F401
+from upslope.intake.schema import experiment_schema
 from upslope_evidence.errors import BudgetError, InputError
 from upslope_evidence.ledger_rules import Limits
 from upslope_evidence.model_spec import ModelSpec
@@ -67,6 +69,13 @@ def test_a_key_in_the_environment_counts_and_a_known_vendor_has_its_own_prices(m
         check_price(ModelSpec(name="vllm:x", base_url="http://127.0.0.1:1/v1"))
     with pytest.raises(ValidationError, match="write `free`"):
         ModelSpec(name="openai:x", price="gratis")
+
+
+def test_the_schema_for_editors_takes_a_price_in_both_forms():
+    schema = jsonschema.Draft202012Validator(experiment_schema())
+    prices = ("free", PRICE, "gratis")
+    written = [{"models": {"default": {"name": "openai:x", "price": price}}} for price in prices]
+    assert list(map(schema.is_valid, written)) == [True, True, False]
 
 
 def order_of(name, route, **body):

@@ -20,10 +20,7 @@ class _AsWritten(GenerateJsonSchema):
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
         """Short forms are found by trying each validator on a string, so that a new one needs nothing here."""
         full = super().function_before_schema(schema)
-        try:
-            expanded = cast(Callable[[Any], Any], schema["function"]["function"])(PROBE)
-        except ValueError:  # It takes only certain words, as a price takes `free`.
-            return full | {"type": [full["type"], "string"]}
+        expanded = cast(Callable[[Any], Any], schema["function"]["function"])(PROBE)
         if expanded == [PROBE]:
             short = full["items"]
         elif isinstance(expanded, dict) and PROBE in expanded.values():
