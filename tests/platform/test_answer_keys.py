@@ -75,6 +75,7 @@ def test_copies_of_classes_are_found_and_examples_from_train_are_not(flagged, tm
         "classes.txt": "\n".join(CLASSES),
         "inputs.jsonl": lines(items, "id", "text"),
         "guesses.csv": table((item["id"], item["text"], chance.choice(CLASSES)) for item in items),
+        "features.csv": table((item["id"], item["label"] if item["id"] % 3 else "other") for item in items),
         "defaults.csv": table((item["text"], "other") for item in items),
         "numbers.csv": table((n, chance.choice(CLASSES)) for n in range(1000)),
     }

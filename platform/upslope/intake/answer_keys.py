@@ -33,6 +33,8 @@ MOST_FILES_IN_A_CASE = 10
 NEARBY_CELLS = 12
 MOST_NEARBY_CELLS = 200
 TELLING_BYTES = 10
+# A column that agrees with the labels less often than this is a feature, or some model's guesses.
+LEAST_AGREEMENT = 0.9
 # The evidence that is asked for, as the log2 of the odds against a coincidence.
 BITS_IF_ALL_MATCH = 2
 BITS_OTHERWISE = 20
@@ -200,7 +202,7 @@ class AnswerKeys:
     def _is_keyed(self, column: _Column, labels: dict[_Item, bytes], seen: _Sightings) -> bool:
         right = {item: cell for item, cell in labels.items() if cell in item.labels}
         found = len(seen.items[column])
-        if len(right) < max(FEWEST_ITEMS, found / 4) or self._is_corpus(right, seen):
+        if len(right) < max(FEWEST_ITEMS, found / 4, LEAST_AGREEMENT * len(labels)) or self._is_corpus(right, seen):
             return False
         # A table of orders may rightly hold the status that a question about an order_id asks for.
         if column.kind == "reference" and seen.distinct_cells > 2 * seen.known_rows + 4:
