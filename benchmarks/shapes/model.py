@@ -30,7 +30,8 @@ def local_model(name: str) -> Complete:
     server, opener = xllamacpp.Server(params), urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def complete(body: dict[str, Any]) -> dict[str, Any]:
-        sent, headers = json.dumps(body | {"cache_prompt": False}).encode(), {"content-type": "application/json"}
+        whole = {name: value for name, value in body.items() if name not in ("stream", "stream_options")}
+        sent, headers = json.dumps(whole | {"cache_prompt": False}).encode(), {"content-type": "application/json"}
         with opener.open(urllib.request.Request(f"{server.listening_address}/v1/chat/completions", sent, headers)) as r:
             return json.load(r)
 

@@ -151,6 +151,8 @@ def _cause_of(error: BaseException) -> str:
 async def _model(site: Site, spec: ModelSpec, grant: Grant) -> AsyncIterator["Model"]:
     import httpx2
 
-    transport = httpx2.AsyncHTTPTransport(uds=str(site.gateway.socket), verify=False)
+    from upslope_workers.asking.transport import StreamingTransport
+
+    transport = StreamingTransport(uds=str(site.gateway.socket), verify=False)
     async with httpx2.AsyncClient(transport=transport, timeout=None, trust_env=False) as http:
         yield provider_of(spec).client(Connection(site.gateway.socket, grant.token, http))
