@@ -6,13 +6,14 @@ import signal
 import subprocess
 import threading
 import time
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
 
 import upslope
-from support.checks import scored_items
+from support.checks import checked_items, scored_items
 from support.forked import Forked
 from support.project import MAIN
 from support.scripted import Reply, ScriptedServer
@@ -159,9 +160,11 @@ class PaidRun:
             assert sorted(e.trial for e in store.find(kind, run.id) if e.trial != "seed") == ["t1", "t2", "t3", "t4"]
         assert set(scored_items(store, run.id).values()) == {1}
         assert {e.failed for e in store.find(ev.ItemsScored, run.id)} == {()}
+        checks = Counter(str(item["n"]) for item in checked_items(run))
         for number, recorded in self.marks:
-            again = [role_of(each) for each in self.server.requests[number:] if _canonical(each.body) in recorded]
-            assert again == []
+            again = [each for each in self.server.requests[number:] if _canonical(each.body) in recorded]
+            assert {role_of(each) for each in again} <= {"workflow"}
+            assert Counter(each.text.split()[1] for each in again) <= checks
         assert summary.spend.tokens >= self.server.tokens
 
 

@@ -104,7 +104,7 @@ def freeze(
 
 def _answer_keys(experiment: Experiment, splits: Mapping[Split, list[Row]]) -> AnswerKeys:
     held_out = [row for split in SPLITS[1:] for row in splits.get(split, [])]
-    return AnswerKeys(held_out, experiment.data.labels if experiment.data else (), splits["train"])
+    return AnswerKeys(held_out, experiment.data.labels if experiment.data else (), splits.get("train", []))
 
 
 def _without_in_scope(experiment: Experiment, unpatchable: Iterable[str]) -> Experiment:
