@@ -201,6 +201,15 @@ async def test_what_cannot_be_priced_or_contained_is_refused_in_every_format(ven
     assert f"allow: [{feature}]" in reply.json()["error"]["message"]
 
 
+async def test_another_models_own_format_on_bedrock_is_pointed_to_converse(vendors):
+    name = "us.amazon.nova-pro-v1:0"
+    async with vendors.caller(ModelSpec(name=f"bedrock:{name}")) as caller:
+        invoked = await caller.post(f"/model/{name}/invoke", **HELLO)
+        top_k = {"inferenceConfig": {"topK": 20}}
+        conversed = await caller.post(f"/model/{name}/converse", **HELLO, additionalModelRequestFields=top_k)
+    assert (invoked.status_code, "Use Converse" in invoked.text, conversed.status_code) == (400, True, 200)
+
+
 async def test_each_provider_gets_the_cap_and_the_settings_that_bound_its_bill(vendors):
     async with vendors.caller(*map(vendors.spec, MODELS)) as caller:
         await caller.post(model=clients.LLAMA, max_completion_tokens=50)

@@ -23,6 +23,8 @@ _TEXT_FORMATS = ("txt", "md", "csv", "html")
 def _view(body: Json) -> Json:
     rest = dict(body)
     for_model = dict(as_object(rest.pop("additionalModelRequestFields", None)))
+    if as_object(for_model.get("inferenceConfig")).keys() == {"topK"}:  # Nova's place for it.
+        del for_model["inferenceConfig"]
     tools = as_object(rest.pop("toolConfig", None))
     latency = as_object(rest.pop("performanceConfig", None)).get("latency")
     restated = {

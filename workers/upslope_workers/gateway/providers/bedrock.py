@@ -12,10 +12,12 @@ from upslope_workers.gateway.attachments import ImageTokens
 from upslope_workers.gateway.formats import Route
 from upslope_workers.gateway.providers.anthropic import CLAUDE_IMAGES
 from upslope_workers.gateway.providers.base import GATEWAY, Connection, Provider, Signer, first_set
-from upslope_workers.gateway.wire import Json
+from upslope_workers.gateway.wire import Json, Refusal
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
+
+    from upslope_workers.gateway.pricing import Pricing
 
 KEY_VARIABLE = "AWS_BEARER_TOKEN_BEDROCK"
 REGION_VARIABLES = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_REGION_NAME")
@@ -57,6 +59,12 @@ class Bedrock(Provider):
 
     def image_tokens(self) -> ImageTokens:
         return CLAUDE_IMAGES if "anthropic." in self.spec.model else super().image_tokens()
+
+    def adapt(self, route: Route, body: Json, pricing: "Pricing") -> Json:
+        # InvokeModel takes each model's own format, with a cap of its own that the gateway would not see.
+        if route.api == "bedrock" and route.requires_cap and "anthropic_version" not in body:
+            raise Refusal(400, "The gateway takes InvokeModel only for Claude and for embeddings. Use Converse.")
+        return body
 
     def variables(self, gateway_url: str, token: str) -> dict[str, str]:
         """The token is the access key that a client's signature names, since boto3 sends an API key only over TLS."""
