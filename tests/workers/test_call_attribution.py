@@ -66,6 +66,11 @@ def answer(item):
     assert scored.calls == {n: [f"marker-test-{n}-input", f"n = {n}", f"item {n}"] for n in NUMBERS}
 
 
+def test_a_lazy_start_up_is_found_though_a_cache_spares_every_call_the_second_time(project):
+    scored = score(project, LAZY + "ask = functools.cache(ask)\n")
+    assert (scored.calls, scored.startups) == (OWN, [["index one", "index two"]])
+
+
 def test_an_item_with_a_process_of_its_own_files_the_calls_of_any_program(project):
     code = ASK + "item = json.loads(input())\n" + QUERY.strip().removeprefix("return ")
     assert score(project, code, slowly, run={"script": "python app/main.py", "concurrency": 6}).calls == OWN

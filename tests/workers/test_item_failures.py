@@ -128,6 +128,12 @@ def test_a_program_that_never_starts_gets_no_score(project, run):
         score(project, "raise RuntimeError('no index')\n", run=run)
 
 
+def test_a_seed_that_hides_a_failed_call_on_every_item_is_refused_with_the_reason(project):
+    code = hides(None).replace('"n"]), None', '"n"]), model="other"')
+    with pytest.raises(TrialError, match=r"it hid a failed call .*The model other may not be called"):
+        score(project, code, job={"split": "train", "items": range(12)})
+
+
 def test_a_command_that_its_first_item_kills_fails_only_that_item(project):
     code = "import json\ndef answer(item):\n    assert item['n'] != 300\n    return 1\n" + SERVES
     scored = score(project, code, run=COMMAND | {"concurrency": 4}, models={})

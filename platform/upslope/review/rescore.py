@@ -130,7 +130,7 @@ async def _evaluate(
         pool = LocalPool(site, None)
         # A solve has no train score, but its test split grades what was made there.
         for split in (s for s in SPLITS if s == "train" or s in state.visible_scores(trial)):
-            for batches in _by_stream(e for e in recorded if e.split == split and e.repeat in state.repeats(split)):
+            for batches in _by_process(e for e in recorded if e.split == split and e.repeat in state.repeats(split)):
                 tape.load(stored_traces(store.blobs, batches), _other_calls(store.blobs, batches))
                 # In the recorded order, and without data each in a process of its own, as they were the first time.
                 order = list(dict.fromkeys(item for each in batches for item in each.items))
@@ -139,13 +139,15 @@ async def _evaluate(
                     await pool.run(EvaluateJob.model_validate(job | {"items": items}))
 
 
-def _by_stream(events: Iterable[ItemsScored]) -> list[list[ItemsScored]]:
-    """The results that were run, in groups that had processes of their own, as each block of a verdict has."""
-    streams = defaultdict(list)
-    for event in events:
-        if not event.copied:
-            streams[event.repeat, event.stream].append(event)
-    return list(streams.values())
+def _by_process(events: Iterable[ItemsScored]) -> list[list[ItemsScored]]:
+    """The results that were run, in groups that each had a process of their own, as each block of a verdict has."""
+    streams: dict[tuple[int, int], list[list[ItemsScored]]] = defaultdict(list)
+    for event in (each for each in events if not each.copied):
+        groups = streams[event.repeat, event.stream]
+        if event.startups or not groups:
+            groups.append([])
+        groups[-1].append(event)
+    return [group for groups in streams.values() for group in groups]
 
 
 def _copies(recorded: Iterable[ItemsScored], first: ItemsScored) -> Iterator[ItemsScored]:

@@ -19,6 +19,10 @@ Ending = Literal["exit", "limit", "stall", "long line"]
 class StartError(TrialError):
     """The program could not start, so no item can be asked."""
 
+    def __init__(self, reason: str | None, *, by_vendor: bool = False) -> None:
+        super().__init__(reason)
+        self.by_vendor = by_vendor
+
 
 @dataclass(frozen=True)
 class Cause:
@@ -34,7 +38,7 @@ class Answer:
 
     `shared` means that the process had other items too, so this one may be innocent. `retry` is a grader's word that
     its error is not the output's fault. With `has_shared_worker`, a thread or task that outlives the item made calls
-    in its name. `excused` means that the vendor spoilt the item, or the start of its process.
+    in its name. `excuse` says how the vendor or the gateway spoilt the item, or the start of its process.
     """
 
     output: Any = None
@@ -48,7 +52,7 @@ class Answer:
     shared: bool = False
     retry: bool = False
     has_shared_worker: bool = False
-    excused: bool = False
+    excuse: str | None = None
     usage: Usage = field(default_factory=Usage)
 
     @property

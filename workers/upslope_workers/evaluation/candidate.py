@@ -105,6 +105,8 @@ class Candidate:
             return answer
         answer.usage.rewind()
         again = await attempt(True)
+        if again.error is not None:
+            return answer
         startup, own = await asyncio.to_thread(
             split_off_startup, self._site.store.blobs, fields, answer.usage.calls, again.usage.calls
         )

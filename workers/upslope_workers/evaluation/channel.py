@@ -81,7 +81,7 @@ class Channel:
                 is_doubtful = answer.shared or self._may_not_have_started(answer, session)
                 if answer.usage.met_outage or answer.ending == "stall" or not is_doubtful:
                     return answer
-            await self._check_start(time.monotonic() - session.began)
+            await self._check_start(time.monotonic() - session.began, by_vendor=bool(answer.usage.errors))
         return answer
 
     def restart(self) -> None:
@@ -104,7 +104,7 @@ class Channel:
     def _may_not_have_started(self, answer: Answer, session: Session) -> bool:
         return not self._is_function and answer.ending in ("exit", "limit") and not session.has_answered
 
-    async def _check_start(self, lived_seconds: float) -> None:
+    async def _check_start(self, lived_seconds: float, *, by_vendor: bool) -> None:
         """Raises StartError if a command ends even when it is given no item, and so not because of one."""
         async with self._starting, self._collecting():
             session = self._new_session()
@@ -112,7 +112,7 @@ class Channel:
             await asyncio.wait([session.task], timeout=2 * lived_seconds + START_SLACK_SECONDS)
             session.retire()
         if session.exit_reason:
-            raise StartError(session.exit_reason)
+            raise StartError(session.exit_reason, by_vendor=by_vendor)
 
     async def _session(self, role: str) -> Session:
         """Items wait while a process starts, so that its calls can be told from theirs."""
@@ -133,12 +133,14 @@ class Channel:
                 break
             # An error of the vendor's has had its attempts by now.
             if answer.error is not None and (number >= ATTEMPTS or answer.met_trouble):
-                self._failure = StartError(answer.explained_error)
+                self._failure = StartError(
+                    answer.explained_error, by_vendor=bool(answer.usage.errors) or answer.gave_up
+                )
                 raise self._failure
             if number >= ATTEMPTS:
                 self._warm_ups = None
             answer.usage.rewind()
-        session.excused = answer.excused
+        session.excuse = answer.excuse and f"while it was starting, {answer.excuse}"
         if self._calling and self._calling.owner is None:
             answer.usage.rewind()  # A process that replaces this one does not pay again.
         self._on_start(Start(answer.seconds, answer.usage))

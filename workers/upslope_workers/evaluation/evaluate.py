@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from upslope_evidence.database import patiently
-from upslope_evidence.errors import TrialError
+from upslope_evidence.errors import OutageError, TrialError
 from upslope_evidence.events import ItemsScored
 from upslope_evidence.leases import Lease
 from upslope_evidence.race import Results
 from upslope_evidence.records import SEED, Cost, Trace
 from upslope_evidence.store import Store
+from upslope_workers.evaluation.answer import StartError
 from upslope_workers.evaluation.pipeline import Result, run_items
 from upslope_workers.jobs import EvaluateJob
 from upslope_workers.site import Site
@@ -24,7 +25,10 @@ HOPELESS_STALLS = 3
 
 
 async def evaluate(site: Site, job: EvaluateJob, fence: Lease | None) -> float:
-    """Raises TrialError if a program cannot start. The items that have no result by then stay unscored."""
+    """Raises TrialError if a program cannot start. The items that have no result by then stay unscored.
+
+    It is an OutageError if the commit has started before, and a model's errors are now in its way.
+    """
     earlier = site.store.find(ItemsScored, job.run, job.trial)
     recorder = _Recorder(site, job, fence, earlier)
     batches = _batches(job, recorder.results)
@@ -40,6 +44,10 @@ async def evaluate(site: Site, job: EvaluateJob, fence: Lease | None) -> float:
             await asyncio.wait([work], timeout=GATHER_SECONDS)
             await recorder.flush()
         return work.result()
+    except StartError as error:
+        if error.by_vendor and earlier:
+            raise OutageError(f"A model fails the start-up of code that has started before: {error}") from None
+        raise
     finally:
         await cancel(work)
         await recorder.flush()
@@ -68,6 +76,8 @@ class _Recorder:
         self._fence = fence
         self._any_success = any(len(event.failed) < len(event.items) for event in earlier)
         self._stalls = 0
+        self._excuses = 0
+        self._train_size = site.start.splits["train"].size
         self._waiting: list[Result] = []
         self._waiting_bytes = 0
         self._turn = asyncio.Lock()
@@ -87,6 +97,14 @@ class _Recorder:
         self._stalls += result.stalled
         if not self._any_success and self._job.split == "train":
             self._raise_if_hopeless(result)
+        self._excuses += result.excuse is not None
+        if (self._job.trial, self._job.split) == (SEED, "train") and result.error is None:
+            self._raise_if_all_excused(result)
+
+    def _raise_if_all_excused(self, latest: Result) -> None:
+        """A seed that hides its failed calls is not the user's application, and no trial could gain on it."""
+        if self._excuses == len(self.results) >= min(HOPELESS_ITEMS, self._train_size):
+            raise TrialError(f"on each of its first {self._excuses} items it hid a failed call ({latest.excuse})")
 
     def _raise_if_hopeless(self, latest: Result) -> None:
         if self._job.trial == SEED and self._stalls >= HOPELESS_STALLS:  # Each further item would take as long.

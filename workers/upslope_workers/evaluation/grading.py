@@ -106,9 +106,11 @@ class Grading:
         raise OutageError(f"The judge gives no grade ({cause}). Check models.judge, then resume the run.")
 
     def _read(self, answer: Answer) -> Grade:
+        """A grader that fails after asking the judge may have been failed by the judge."""
         if answer.error is None:
-            return Grade(answer.output, excused=answer.excused)
-        excused = answer.excused or bool(answer.ending) or sandbox_caused(answer, self._site.grader_tree, self._files)
+            return Grade(answer.output, excused=answer.excuse is not None)
+        is_ours = answer.ending is not None or sandbox_caused(answer, self._site.grader_tree, self._files)
+        excused = is_ours or bool(answer.excuse or answer.usage.calls)
         # One line only: a traceback's frames quote the grader's source, which editors may not see.
         lines = self._scrub(answer.error).splitlines() or ["it gave no reason"]
         return Grade(error=lines[0 if answer.ending else -1], excused=excused)

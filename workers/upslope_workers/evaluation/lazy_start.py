@@ -20,17 +20,23 @@ def split_off_startup(
     """Returns the start-up's calls and the item's, from the calls of two runs of the item in one new process.
 
     The start-up's are those that come before any that was made again. A cache also spares calls the second time, so
-    one that quotes the item stays the item's. Nothing is split off if the second run made no calls, or new ones.
+    one that quotes the item stays the item's. If the cache spared all, the first such call ends the start-up. Nothing
+    is split off if the second run made new calls.
     """
     repeated = {call.request for call in again}
-    if not repeated or not repeated <= {call.request for call in first}:
+    if not repeated <= {call.request for call in first}:
         return [], list(first)
-    count = next(place for place, call in enumerate(first) if call.request in repeated)
     quotation = _quotation_of(item)
+
+    def quotes(call: Call) -> bool:
+        return quotation.search(readable(blobs, call)[0]) is not None
+
+    ends = (place for place, call in enumerate(first) if (call.request in repeated if repeated else quotes(call)))
+    count = next(ends, 0)
     startup: list[Call] = []
     own: list[Call] = []
     for call in first[:count]:
-        (own if quotation.search(readable(blobs, call)[0]) else startup).append(call)
+        (own if quotes(call) else startup).append(call)
     return startup, own + list(first[count:])
 
 

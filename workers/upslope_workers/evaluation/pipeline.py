@@ -10,7 +10,6 @@ from typing import Any
 from pydantic import Field
 
 from upslope_evidence.database import patiently
-from upslope_evidence.errors import TrialError
 from upslope_evidence.events import ItemsScored
 from upslope_evidence.records import Cost, Startup, Trace
 from upslope_workers.evaluation.answer import Answer, StartError
@@ -38,6 +37,7 @@ class Result(Trace):
     startups: tuple[Startup, ...] = Field((), exclude=True)
     unattributed: tuple[dict[str, Any], ...] = Field((), exclude=True)
     size_bytes: int = Field(0, exclude=True)
+    excuse: str | None = Field(None, exclude=True)
     stalled: bool = Field(False, exclude=True)
 
 
@@ -140,7 +140,7 @@ class _Pipeline:
         try:
             answer, files = await self._candidate.produce(place)
         except StartError as crash:
-            raise TrialError(self._scrub(str(crash))) from None
+            raise StartError(self._scrub(str(crash)), by_vendor=crash.by_vendor) from None
         cost = answer.usage.cost + Cost(seconds=answer.seconds)
         return Result(
             item=place,
@@ -150,7 +150,8 @@ class _Pipeline:
             log=self._scrub(answer.log),
             calls=_records(answer.usage.calls),
             files=files,
-            excused=answer.excused or sandbox_caused(answer, self._tree, self._candidate.folder),
+            excuse=answer.excuse,
+            excused=bool(answer.excuse) or sandbox_caused(answer, self._tree, self._candidate.folder),
             size_bytes=answer.size_bytes,
             stalled=answer.ending == "stall",
         )

@@ -56,7 +56,7 @@ class Retries:
                 with self._grant.waits.during(name):
                     await asyncio.sleep(PAUSES_SECONDS[min(number, len(PAUSES_SECONDS) - 1)])
                     await self._wait_out_silence(usage)
-        return replace(answer, excused=answer.excused or self._is_excused(answer, began))
+        return replace(answer, excuse=answer.excuse or self._excuse(answer, began))
 
     async def _wait_out_silence(self, usage: Usage) -> None:
         """A vendor that has stopped answering looks like a slow reply, so the next attempt waits for a sign of life."""
@@ -76,10 +76,16 @@ class Retries:
     def _is_known_mistake(self, answer: Answer) -> bool:
         return not answer.gave_up and all((call.model, call.status) in self._mistakes for call in answer.usage.errors)
 
-    def _is_excused(self, answer: Answer, began: float) -> bool:
+    def _excuse(self, answer: Answer, began: float) -> str | None:
         usage = answer.usage
-        if answer.gave_up or usage.blocks or usage.refusal:
-            return True
+        if usage.blocks:
+            return f"the gateway blocked a call: {usage.blocks[-1]}"
+        if usage.refusal:
+            return f"{usage.refusal.model} refused a call"
+        if answer.gave_up:
+            return "it gave up waiting for a reply"
         answered_at = self._grant.traffic.answered_at
         self._mistakes |= {(call.model, call.status) for call in usage.errors if answered_at.get(call.model, 0) > began}
-        return not self._is_known_mistake(answer)
+        if self._is_known_mistake(answer):
+            return None
+        return f"{usage.errors[-1].model} answered a call with status {usage.errors[-1].status}"

@@ -34,7 +34,7 @@ class Session:
 
     def __init__(self, sandbox: Sandbox, launch: Launch, *, says_ready: bool) -> None:
         self.retired = False
-        self.excused = False
+        self.excuse: str | None = None
         self.has_answered = False
         self.began = time.monotonic()
         self._says_ready = says_ready
@@ -74,7 +74,7 @@ class Session:
                 raise self._failure
             is_spoilt = answer.ending is not None or ran_out(answer)
             self.retired |= is_spoilt
-            return replace(answer, shared=is_spoilt and self._sent_items > 1, excused=self.excused)
+            return replace(answer, shared=is_spoilt and self._sent_items > 1, excuse=self.excuse)
         finally:
             del self._pending[request["id"]]
             if self.retired:
