@@ -45,7 +45,8 @@ def answer(item):
         project.write_split(split, rows(split, size))
     with ScriptedServer(lambda _: "ok") as server:
         keys = {"models": {"workflow": [served(server, "worker")]}, "objective": {"metric": "tokens"}}
-        run = project.attempt(ASK + code.replace("WORDS", "50"), run={"concurrency": 1}, **keys)
+        keys |= {"run": {"concurrency": 1}, "grade": {"concurrency": 1}}
+        run = project.attempt(ASK + code.replace("WORDS", "50"), **keys)
     assert run.verdict == "improved" and run.journal.state.blocks
     assert run.seed.scores["test"] < 250 < 2000 < run.seed.startup.tokens
     cli("verify", run.id, "--rescore")

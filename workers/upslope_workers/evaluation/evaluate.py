@@ -9,7 +9,7 @@ from upslope_evidence.errors import OutageError, TrialError
 from upslope_evidence.events import ItemsScored
 from upslope_evidence.leases import Lease
 from upslope_evidence.race import Results
-from upslope_evidence.records import SEED, Cost, Trace
+from upslope_evidence.records import SEED, Cost, Hash, Startup, Trace
 from upslope_evidence.store import Store
 from upslope_workers.evaluation.answer import StartError
 from upslope_workers.evaluation.pipeline import Result, run_items
@@ -147,7 +147,12 @@ class _Recorder:
 
 def items_scored(store: Store, job: EvaluateJob, traces: Sequence[Trace]) -> ItemsScored:
     """Stores the traces, and returns the event that refers to them."""
+
+    def put(records: Sequence[object]) -> Hash:
+        return patiently(lambda: store.blobs.put_json(records))
+
     results = [trace for trace in traces if isinstance(trace, Result)]
+    startups = [startup for result in results for startup in result.startups]
     unattributed = [call for result in results for call in result.unattributed]
     calls = [call for trace in traces for call in trace.calls] + unattributed
     names = sorted({name for trace in traces for name in trace.metrics})
@@ -158,7 +163,7 @@ def items_scored(store: Store, job: EvaluateJob, traces: Sequence[Trace]) -> Ite
         items=tuple(trace.item for trace in traces),
         metrics={name: tuple(trace.metrics.get(name) for trace in traces) for name in names},
         failed=tuple(trace.item for trace in traces if trace.error is not None),
-        traces=patiently(lambda: store.blobs.put_json([trace.model_dump() for trace in traces])),
+        traces=put([trace.model_dump() for trace in traces]),
         paid=Cost(
             usd=sum(call["usd"] for call in calls),
             tokens=sum(call["input_tokens"] + call["output_tokens"] for call in calls),
@@ -168,7 +173,7 @@ def items_scored(store: Store, job: EvaluateJob, traces: Sequence[Trace]) -> Ite
             tokens=max((call["reserved_tokens"] for call in calls), default=0),
         ),
         excused=tuple(trace.item for trace in traces if trace.excused),
-        startups=tuple(startup for result in results for startup in result.startups),
-        unattributed=patiently(lambda: store.blobs.put_json(unattributed)) if unattributed else None,
+        startups=tuple(Startup(cost=cost, calls=put(made) if made else None) for cost, made in startups),
+        unattributed=put(unattributed) if unattributed else None,
         stream=job.stream,
     )

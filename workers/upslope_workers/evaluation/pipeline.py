@@ -9,9 +9,8 @@ from typing import Any
 
 from pydantic import Field
 
-from upslope_evidence.database import patiently
 from upslope_evidence.events import ItemsScored
-from upslope_evidence.records import Cost, Startup, Trace
+from upslope_evidence.records import Cost, Trace
 from upslope_workers.evaluation.answer import Answer, StartError
 from upslope_workers.evaluation.blame import sandbox_caused
 from upslope_workers.evaluation.build import built_tree
@@ -29,13 +28,14 @@ from upslope_workers.text import clip
 from upslope_workers.watch import raise_fault, supervise, together
 
 MAX_REFUSAL_CHARACTERS = 600
+Records = tuple[dict[str, Any], ...]
 
 
 class Result(Trace):
     """A trace on its way to the store. It brings along the start-ups and unattributed calls since the one before."""
 
-    startups: tuple[Startup, ...] = Field((), exclude=True)
-    unattributed: tuple[dict[str, Any], ...] = Field((), exclude=True)
+    startups: tuple[tuple[Cost, Records], ...] = Field((), exclude=True)
+    unattributed: Records = Field((), exclude=True)
     size_bytes: int = Field(0, exclude=True)
     excuse: str | None = Field(None, exclude=True)
     stalled: bool = Field(False, exclude=True)
@@ -120,8 +120,7 @@ class _Pipeline:
         if result.error is None and (self._job.split == "test" or not self._is_solve):
             item = self._site.items(self._job.split)[place]
             result = self._graded(result, await self._grading.grade(str(place), item, result.output, result.files))
-        starts = self._candidate.take_starts()
-        startups = await asyncio.to_thread(tuple, map(self._store_start, starts)) if starts else ()
+        startups = tuple(map(_startup_of, self._candidate.take_starts()))
         unattributed = _records(self._candidate.attribution.take_unattributed())
         unattributed += _records(self._grading.take_other_calls(), judge=True)
         raise_fault(*self._grants)  # A call that a fault cut off says nothing about the candidate.
@@ -178,14 +177,13 @@ class _Pipeline:
                 problem = str(error)
         return result.model_copy(update=update | {"error": f"its output could not be graded: {problem}"})
 
-    def _store_start(self, start: Start) -> Startup:
-        records = _records(start.usage.calls)
-        calls = patiently(lambda: self._site.store.blobs.put_json(records)) if records else None
-        return Startup(cost=start.usage.cost + Cost(seconds=start.seconds), calls=calls)
-
     def _scrub(self, text: str) -> str:
         return self._site.scrub(self._site.scrub(text, self._tree), self._site.grader_tree)
 
 
-def _records(calls: Iterable[Call], *, judge: bool = False) -> tuple[dict[str, Any], ...]:
+def _startup_of(start: Start) -> tuple[Cost, Records]:
+    return start.usage.cost + Cost(seconds=start.seconds), _records(start.usage.calls)
+
+
+def _records(calls: Iterable[Call], *, judge: bool = False) -> Records:
     return tuple(asdict(call) | {"judge": judge} for call in calls)
