@@ -199,6 +199,10 @@ class Objective(Section):
         """The metrics that every item must have."""
         return list(dict.fromkeys([self.metric, *self.also, *self.at_least, *self.at_most, *(self.keep or ())]))
 
+    @property
+    def measures_cost(self) -> bool:
+        return any(name in MEASURED for name in self.required)
+
     def sign_of(self, metric: str) -> int:
         """1 if more is better, and otherwise -1."""
         usual = "minimize" if metric in (*MEASURED, *self.at_most) and metric not in self.at_least else "maximize"

@@ -109,7 +109,9 @@ def show_ending(run: Run, output: Output) -> None:
         if failures := failures_in_words(run.journal, trial, "test"):
             output.say(f"For {trial.id}, {failures}", "yellow")
         if startup := startup_in_words(trial.startup):
-            output.say(f"Start-up of {trial.id}, apart from its items: {startup}.")
+            warms_up = state.experiment.objective.measures_cost
+            which = "with one unscored warm-up item" if warms_up else "apart from its items"
+            output.say(f"Start-up of {trial.id}, {which}: {startup}.")
     spend = summary.spend
     output.say(summary.reason or "It is running.")
     spent = f"{_spend(spend.usd, spend.tokens, spend.gpu_seconds)} and {duration(spend.seconds)}"

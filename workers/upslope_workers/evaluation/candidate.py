@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from upslope_evidence.errors import TrialError
-from upslope_evidence.experiment import MEASURED, Experiment, Program
+from upslope_evidence.experiment import Program
 from upslope_evidence.records import Hash
 from upslope_workers.evaluation.answer import Answer
 from upslope_workers.evaluation.attribution import Attribution
@@ -54,8 +54,8 @@ class Candidate:
         self._inputs = _new_folder(folder, "inputs")
         self._outputs = _new_folder(folder, "outputs")
         self._is_one_sample = experiment.data is None or site.start.task is not None
-        self._warms_up = measures_cost(experiment) and job.warm_up and not self._is_one_sample
-        patience_seconds = self._run.timeout_seconds if measures_cost(experiment) else PATIENCE_SECONDS
+        self._warms_up = experiment.objective.measures_cost and job.warm_up and not self._is_one_sample
+        patience_seconds = self._run.timeout_seconds if experiment.objective.measures_cost else PATIENCE_SECONDS
         self.attribution = Attribution(grant, concurrency_of(self._run, experiment), patience_seconds)
         self._retries = Retries(grant, site.gateway.patience_seconds, is_enabled=not job.is_replay)
         self._starts: list[Start] = []
@@ -205,10 +205,6 @@ class Candidate:
         for item in itertools.cycle(reversed(self._site.items("train")[-ATTEMPTS:])):
             fields = fields_of(self._site, item, _new_folder(inputs, STARTUP), with_labels=False)
             yield self._request(STARTUP, fields, outputs)
-
-
-def measures_cost(experiment: Experiment) -> bool:
-    return any(name in MEASURED for name in experiment.objective.required)
 
 
 def _new_folder(parent: Path, name: str) -> Path:
