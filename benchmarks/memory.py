@@ -4,6 +4,7 @@ Each earlier run has train items of its own, leaves 12 lessons, and was given a 
 run has to compare every one of their splits with its own, which is the worst case.
 """
 
+import random
 import sys
 import time
 from contextlib import closing
@@ -27,7 +28,8 @@ EXPERIMENT = Experiment.model_validate(
 
 def start_of(store: Store, run: str, size: int) -> ev.RunStarted:
     def dataset(name: str) -> Dataset:
-        fields = ({"question": f"What is item {n} of {name}? " * 4, "answer": n % 7} for n in range(size))
+        numbers = random.Random(name).sample(range(10**12), size)
+        fields = ({"question": f"What is item {n} of the list? " * 4, "answer": n % 7} for n in numbers)
         items = store.blobs.put_json([{"id": "", "group": "", "fields": each} for each in fields])
         return Dataset(items=items, size=size, groups=size, sketch=())
 

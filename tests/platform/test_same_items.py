@@ -25,6 +25,12 @@ def test_copies_that_differ_in_case_spacing_or_a_few_words_are_one_item(text):
         assert missed < 0.05 and merged < 0.05, copy
 
 
+@pytest.mark.parametrize("copy", ["a signature", "a reference", "both"])
+def test_dozens_of_versions_of_a_text_are_one_item(copy):
+    rows, items = with_copies(500, "prose", copy, "a code", rows_per_item=25)
+    assert mistakes(items_found(rows), items) == (0, 0)
+
+
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_the_rows_of_a_template_stay_different_items(template):
     # In a few rows, a slot's value is as rare as a customer's name, so more of them pass for near-duplicates.
@@ -71,7 +77,7 @@ def test_the_number_of_comparisons_grows_no_faster_than_the_rows(monkeypatch):
     for size in (300, 3000):
         compared.clear()
         items_found([{"text": f"{frame} w{n % (size // 20)} {'abc'[n % 3] * (n // 3 % 9 + 1)}"} for n in range(size)])
-        assert 0 < len(compared) <= 15 * size
+        assert 0 < len(compared) <= 25 * size
 
 
 @pytest.mark.parametrize("seed", range(5))

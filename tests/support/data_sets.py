@@ -59,6 +59,7 @@ COPIES = {
     "a greeting": lambda text, chance: f"{chance.choice(['Hi,', 'Hello team,', 'Fwd:', 'Urgent:'])} {text}",
     "both": lambda text, chance: COPIES["a closing"](COPIES["a greeting"](text, chance), chance),
     "a signature": lambda text, chance: f"{text} Regards, {chance.choice(NAMES)}",
+    "a reference": lambda text, chance: f"Ticket {chance.randrange(10**5)}: {text}",
     "a word dropped": _edited(lambda words, at, chance: words.pop(at)),
     "a word added": _edited(lambda words, at, chance: words.insert(at, chance.choice(["really", "just", "still"]))),
     "a word replaced": _edited(lambda words, at, chance: words.__setitem__(at, chance.choice(WORDS[:200]))),
@@ -143,6 +144,11 @@ def _sorting(chance):
     return {"prompt": f"Sort these words: {', '.join(words)}", "expected": " ".join(sorted(words))}
 
 
+def _exercise(chance):
+    number = chance.randrange(100)
+    return {"text": f"Solve exercise {number} of the {chance.choice(DAYS[:3])} sheet", "expected": number % 7}
+
+
 def _order(chance):
     product, count = chance.choice(PRODUCTS), chance.randrange(1, 500)
     return {"request": f"Quote a price for this {product}", "count": count, "expected": count * len(product)}
@@ -167,6 +173,7 @@ TEMPLATES = {
     "filled-in tickets": _ticket,
     "capitals": lambda chance: {"question": f"What is the capital of {chance.choice(WORDS).title()}?"},
     "facts": lambda chance: {"question": f"What is the {chance.choice(FEW_WORDS[:8])} of {chance.choice(NAMES)}?"},
+    "numbered exercises": _exercise,
     "sorting": _sorting,
     "one context in a column": lambda chance: {"context": _context(0), "question": _question(chance)},
     "one context in the text": lambda chance: {"prompt": f"{_context(0)}\nQuestion: {_question(chance)}"},

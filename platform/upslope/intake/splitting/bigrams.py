@@ -14,22 +14,28 @@ from numpy.typing import NDArray
 from upslope.intake.splitting.word_edits import most_edits
 
 HASHES = 16
-MOST_COMPARISONS_PER_TEXT = 12
+TEXTS_PER_BATCH = 2000
+MOST_COMPARISONS_PER_TEXT = 20
 FEW_TEXTS = 8
 # More versions of one text than this are the instances of a template. The limit is lower in a small data set.
 MOST_VERSIONS = 50
 # A number, a code or an operator. Changing one makes another problem, as changing an ordinary word need not.
 QUANTITY = re.compile(r"(?!https?:).*\d|[-+*/<>=^%]")
+NAME = re.compile(r"[^\W\d]|\d{5}")
 Numbers = NDArray[np.integer[Any]]
 
 
 class Overlap(NamedTuple):
-    """What two texts share. It is distinctive if chance cannot explain it. Its prose is the part without numbers."""
+    """What two texts share. It is distinctive if chance cannot explain it.
+
+    Its prose is the part without numbers, and a name is any word, code or long number.
+    """
 
     weight: float
     is_distinctive: bool
     has_distinctive_prose: bool
     has_rare_bigram: bool
+    has_rare_name: bool
     rarest_word_uses: int
 
 
@@ -49,19 +55,33 @@ class Bigrams:
         pairs, self._bigrams = _distinct(self._words[:-1].astype(np.int64) * width + self._words[1:])
         self._is_prose = ~(self._is_quantity[pairs // width] | self._is_quantity[pairs % width])
 
-        # Each word and bigram counts once in a text, however often it occurs there.
-        owners = np.repeat(np.arange(self._size), np.diff(self._starts))
-        self._word_counts = np.bincount(_sorted_set(owners * width + self._words[:-1]) % width)
-        owners, bigrams = np.divmod(_sorted_set(owners * len(pairs) + self._bigrams), len(pairs))
-        self.counts = np.bincount(bigrams)
+        ones = np.ones(self._size, np.int32)
+        self.counts = self._sum_over_texts(self._bigrams, ones)
+        self._word_counts = self._sum_over_texts(self._words[:-1], ones)
+        # Many unrelated texts have a small number, so two that share one are not thereby about the same thing.
+        self._word_counts[[word.isdecimal() and len(word) <= 3 for word in vocabulary]] = self._size
         self._weights = np.log(self._size / self.counts) / 2
         self.most_rare_uses = min(self.most_versions, self._size // 2)
         self._is_rare = (self.counts > 1) & (self.counts <= self.most_rare_uses)
-        # Frequent bigrams that occur in the very same texts are one stock phrase, and share one word's weight.
-        signatures = np.bincount(bigrams, self._random.integers(2**24, size=self._size)[owners])
+        is_name = np.array([bool(NAME.search(word)) for word in vocabulary])
+        self._is_rare_name = is_name & (self._word_counts > 1) & (self._word_counts <= FEW_TEXTS)
+        # Frequent bigrams that occur in the very same texts are one stock phrase, which is one word's evidence.
+        signatures = self._sum_over_texts(self._bigrams, self._random.integers(2**40, size=self._size))
         frequent = np.flatnonzero(self.counts > FEW_TEXTS)
-        _, phrases = _distinct(signatures[frequent].astype(np.int64))
-        self._weights[frequent] /= np.maximum(1, np.bincount(phrases)[phrases] / 2)
+        _, phrases = _distinct(signatures[frequent])
+        self._evidence = self._weights.copy()
+        self._evidence[frequent] /= np.maximum(1, np.bincount(phrases)[phrases] / 2)
+
+    def _sum_over_texts(self, numbers: Numbers, values: Numbers) -> Numbers:
+        """For each word or bigram, adds up the `values` of the texts that have it, however often they do."""
+        width = int(numbers.max()) + 1
+        sums = np.zeros(width, values.dtype)
+        for first in range(0, self._size, TEXTS_PER_BATCH):
+            starts = self._starts[first : first + TEXTS_PER_BATCH + 1]
+            owners = np.repeat(np.arange(first, first + len(starts) - 1), np.diff(starts))
+            owners, distinct = np.divmod(_sorted_set(owners * width + numbers[starts[0] : starts[-1]]), width)
+            np.add.at(sums, distinct, values[owners])
+        return sums
 
     def of(self, text: int) -> Numbers:
         """Returns a text's bigrams in order. Word number n is in bigrams n and n + 1."""
@@ -72,15 +92,17 @@ class Bigrams:
 
     def overlap(self, first: int, second: int) -> Overlap:
         bigrams = self._shared(self._bigrams, first, second)
-        word_counts = self._word_counts[self._shared(self._words, first, second)]
+        words = self._shared(self._words, first, second)
+        word_counts = self._word_counts[words]
         # A short text has few bigrams, but several words that hardly occur elsewhere are as telling.
         word_weight = float(np.log(self._size / word_counts[word_counts <= FEW_TEXTS]).sum())
-        weight = self.weight(bigrams)
+        evidence = self._evidence[bigrams]
         return Overlap(
-            weight=weight,
-            is_distinctive=max(weight, word_weight) >= self._distinctive_weight,
-            has_distinctive_prose=self.weight(bigrams[self._is_prose[bigrams]]) >= self._distinctive_weight,
+            weight=self.weight(bigrams),
+            is_distinctive=max(float(evidence.sum()), word_weight) >= self._distinctive_weight,
+            has_distinctive_prose=float(evidence[self._is_prose[bigrams]].sum()) >= self._distinctive_weight,
             has_rare_bigram=bool(self._is_rare[bigrams].any()),
+            has_rare_name=bool(self._is_rare_name[words].any()),
             rarest_word_uses=int(word_counts.min()),
         )
 
@@ -96,14 +118,15 @@ class Bigrams:
         most_bits = np.array([2 * most_edits(length - 1) for length in np.diff(self._starts).tolist()])
         quantities = self._by_words(np.add, self._random.integers(2**40, size=len(flips)) * self._is_quantity)
         quantity_counts = self._by_words(np.add, self._is_quantity.astype(np.int32))
-        prose_weights = self._by_bigrams(np.add, self._weights * (self._is_prose & (self.counts > 1)))
+        prose_weights = self._by_bigrams(np.add, self._evidence * (self._is_prose & (self.counts > 1)))
         is_distinctive = prose_weights >= self._distinctive_weight
+        has_more_than_numbers = is_distinctive | self._by_words(np.logical_or, self._is_rare_name)
         comparisons = np.zeros(self._size, np.int32)
         proposed: set[tuple[int, int]] = set()
         for low, high in self._neighbours(self._by_bigrams(np.logical_or, self._is_rare) | is_distinctive):
             # Texts that have other numbers in the same frame are not compared, and there may be a great many.
             keeps_numbers = (quantities[low] == quantities[high]) | (quantity_counts[low] != quantity_counts[high])
-            passes = keeps_numbers | (is_distinctive[low] & is_distinctive[high])
+            passes = keeps_numbers | (has_more_than_numbers[low] & has_more_than_numbers[high])
             passes &= np.bitwise_count(bits[low] ^ bits[high]) <= most_bits[low]
             passes &= np.minimum(comparisons[low], comparisons[high]) < MOST_COMPARISONS_PER_TEXT
             pairs = sorted(set(zip(low[passes].tolist(), high[passes].tolist(), strict=True)) - proposed)
@@ -112,7 +135,11 @@ class Bigrams:
             yield from pairs
 
     def _neighbours(self, is_eligible: NDArray[np.bool_]) -> Iterator[tuple[Numbers, Numbers]]:
-        """Yields batches of pairs that have one hash in common, and are close when sorted by two more."""
+        """Yields batches of pairs that have one hash in common.
+
+        Among the texts with a hash, each is paired with the shortest, which may be the original of many copies, and
+        with those next to it when they are sorted by two more hashes.
+        """
         eligible = np.flatnonzero(is_eligible)
         if len(eligible) < 2:
             return
@@ -120,7 +147,12 @@ class Bigrams:
         rates = np.where(self.counts > 1, self._weights + 1e-6, 1e-12).astype(np.float32)
         draws = (self._random.standard_exponential(len(rates), np.float32) / rates for _ in range(HASHES))
         hashes = [self._by_bigrams(np.minimum, each) for each in draws]
+        by_length = eligible[np.argsort(np.diff(self._starts)[eligible], kind="stable")]
         for number in range(HASHES):
+            _, firsts, buckets = np.unique(hashes[number][by_length], return_index=True, return_inverse=True)
+            shortest = by_length[firsts[buckets]]
+            is_other = shortest != by_length
+            yield np.minimum(shortest, by_length)[is_other], np.maximum(shortest, by_length)[is_other]
             order = eligible[np.lexsort([hashes[number - back][eligible] for back in (2, 1, 0)])]
             for distance in (1, 2, 3):
                 before = order[:-distance]
@@ -149,7 +181,7 @@ def _numbered(texts: Sequence[str]) -> tuple[Numbers, Numbers, list[str]]:
 
 
 def _distinct(values: Numbers) -> tuple[Numbers, Numbers]:
-    """Like `np.unique` with `return_inverse`, in a third of the memory."""
+    """Like `np.unique` with `return_inverse`, in less memory."""
     distinct = _sorted_set(values)
     return distinct, np.searchsorted(distinct, values).astype(np.int32)
 

@@ -31,8 +31,9 @@ class Change(Enum):
     """How two similar texts differ, from the surest sign of a copy to the least sure."""
 
     WORDING = auto()  # Words were added, dropped or misspelt.
-    DETAIL = auto()  # A little was replaced, and far more is shared.
+    DETAIL = auto()  # A little was replaced or a number was added, and far more is shared.
     DOUBTFUL = auto()  # What was replaced may be what the item is about. Only the labels can tell.
+    NUMBER = auto()  # The same, for a number that was replaced in a short text.
 
 
 class _Side(NamedTuple):
@@ -57,7 +58,7 @@ def near_duplicates(texts: Sequence[str], labels: Labels) -> list[int]:
         pairs[_compare(pair, texts, index)].append(pair)
     for first, second in _copies_among(pairs[Change.WORDING], Change.WORDING, labels):
         sets.join(first, second, limit=index.most_versions)
-    for change in (Change.DETAIL, Change.DOUBTFUL):
+    for change in (Change.DETAIL, Change.DOUBTFUL, Change.NUMBER):
         sets.join_small_families(_copies_among(pairs[change], change, labels), limit=index.most_versions)
     return sets.roots()
 
@@ -68,7 +69,7 @@ def _copies_among(pairs: list[Pair], change: Change, labels: Labels) -> list[Pai
         return []
     firsts, seconds = zip(*pairs, strict=True)
     agreement = labels.agreement(firsts, seconds)
-    if change is not Change.DOUBTFUL and (agreement is None or agreement >= CLEAR_AGREEMENT):
+    if change in (Change.WORDING, Change.DETAIL) and (agreement is None or agreement >= CLEAR_AGREEMENT):
         return pairs
     if agreement is None:
         return []
@@ -76,6 +77,8 @@ def _copies_among(pairs: list[Pair], change: Change, labels: Labels) -> list[Pai
     if change is Change.WORDING:
         # Copies may be put in different classes, but another specific answer shows that the added word mattered.
         return agreeing if labels.chance < SPECIFIC_LABELS else pairs
+    if change is Change.NUMBER:
+        return agreeing if labels.is_clear(agreement, len(pairs)) else []
     # Where there are many labels, a few copies stand out even among pairs that mostly differ.
     is_beyond_chance = agreement >= CLEAR_AGREEMENT * min(1, 2 * labels.chance)
     return agreeing if is_beyond_chance or len(pairs) <= FEW_TEXTS else []
@@ -97,8 +100,12 @@ def _compare(pair: Pair, texts: Sequence[str], index: Bigrams) -> Change | None:
     replaced = [(before, after) for before, after in sides if before.words and after.words]
     if not overlap.is_distinctive and _fit_a_template(overlap.rarest_word_uses, replaced, index):
         return None
+    if not (removed and added) and (overlap.has_rare_name or overlap.has_distinctive_prose):
+        return Change.DETAIL
     if any(quantities) and not overlap.has_distinctive_prose:
-        return None if all(quantities) else Change.DOUBTFUL
+        if not all(quantities):
+            return Change.DOUBTFUL
+        return Change.NUMBER if max(quantities) == 1 and overlap.has_rare_name else None
     # Of the two sides of an edit, the more common one is taken to be the original.
     if sum(min(before.weight, after.weight) for before, after in replaced) > overlap.weight:
         return None
@@ -116,7 +123,7 @@ def _side(words: list[str], text: int, span: range, index: Bigrams) -> _Side:
 def _fit_a_template(shared_uses: int, replaced: Sequence[tuple[_Side, _Side]], index: Bigrams) -> bool:
     """Returns whether the rarest word that two texts share is common, or is one slot's value among others like it."""
     swaps = (sorted((before.uses, after.uses)) for before, after in replaced)
-    is_a_slot = any(shared_uses <= 2 * fewer and FEW_USES < more < SLIP_RATIO * shared_uses for fewer, more in swaps)
+    is_a_slot = any(more > FEW_USES and more / SLIP_RATIO < shared_uses <= 3 * fewer for fewer, more in swaps)
     return is_a_slot or shared_uses > index.most_rare_uses
 
 
