@@ -6,21 +6,25 @@ import random
 import re
 from collections import defaultdict
 from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
 from support.data_sets import templated, with_copies
 from support.in_process import command
 from support.project import MAIN, rows, solver
+from upslope.intake.ancestors import Ancestors
 from upslope.intake.data import read_splits, store_split
 from upslope.intake.freeze import freeze
 from upslope.intake.history import fit_to_store, freeze_in_store
 from upslope.intake.loading import load, read_layers
 from upslope.launch import open_new
 from upslope_evidence.errors import InputError
+from upslope_evidence.events import LessonsRecalled
 from upslope_evidence.experiment import SPLITS
 from upslope_evidence.journal import load_items
-from upslope_evidence.records import LeftOut
+from upslope_evidence.records import LeftOut, Lesson
 from upslope_evidence.settings import Settings
 from upslope_evidence.store import Store
 
@@ -225,3 +229,21 @@ def test_a_row_of_a_train_group_is_left_out_of_a_given_test_split(project, desk)
     splits = read_splits(load(read_layers([project.file, {"data": {"group": "user"}}], [])), desk.store.blobs)
     stored = [store_split(splits[split], desk.store.blobs) for split in SPLITS]
     assert [(dataset.size, dataset.left_out.duplicates) for dataset in stored] == [(12, 0), (10, 2), (22, 2)]
+
+
+def test_a_run_of_another_project_is_an_ancestor_only_if_one_of_ours_learnt_from_it(desk):
+    def ancestors():
+        found = Ancestors(ours, starts, desk.store, desk.settings.cache)
+        return {run for run in starts if run in found}
+
+    desk.save(TABLES["texts"])
+    ours = desk.freeze([desk.project.patch(solver(4))])
+    elsewhere = ours.experiment.model_copy(update={"goal": "Another.", "repo": Path("/elsewhere"), "data": None})
+    foreign = ours.model_copy(update={"experiment": elsewhere, "seed": ours.seed.model_copy(update={"commit": "0"})})
+    teacher, stranger, parent = desk.open(foreign), desk.open(foreign), desk.open(ours)
+    starts = {teacher: foreign, stranger: foreign, parent: ours}
+    assert ancestors() == {parent}
+    texts = dict.fromkeys(("id", "cue", "title", "text", "owner", "domain", "trial"), "a")
+    lesson = Lesson(run=teacher, outcome="worked", left_at=datetime.now(UTC), **texts)
+    desk.store.append(parent, LessonsRecalled(lessons=(lesson,)))
+    assert ancestors() == {parent, teacher}
