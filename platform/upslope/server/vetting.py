@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, get_args
 
 from fastapi import Request
 
@@ -14,7 +14,7 @@ from upslope.server.policy import Policy
 from upslope_evidence.base import Section
 from upslope_evidence.errors import InputError
 from upslope_evidence.experiment import Experiment
-from upslope_evidence.model_spec import ModelSpec, Service
+from upslope_evidence.model_spec import SELF_SERVED_WINDOWS, ModelSpec, Provider, Service
 from upslope_evidence.records import StoredMount
 from upslope_evidence.state import RunState
 
@@ -25,7 +25,7 @@ NOWHERE = Path("/dev/null/submitted")
 REQUIREMENT = re.compile(
     r"""([A-Za-z0-9][\w.-]*) *(\[[\w, -]*\])? *([<>=!~][\w<>=!~.*+, ]*)?(;[\w<>=!~.()'" ]*)?""", re.ASCII
 )
-HOSTED = (ModelSpec(name="anthropic:*"), ModelSpec(name="openai:*"))
+HOSTED = tuple(ModelSpec(name=f"{name}:*") for name in get_args(Provider) if name not in SELF_SERVED_WINDOWS)
 
 
 def vet(experiment: Experiment, policy: Policy) -> Experiment:
