@@ -43,6 +43,13 @@ def test_a_passing_error_is_retried_without_paying_again_for_the_calls_before_it
     assert len(scored.sent) == len(set(scored.sent)) + 2
 
 
+@pytest.mark.parametrize("times", [1, 99])
+def test_a_call_that_a_cache_spares_in_a_second_attempt_still_counts(project, times):
+    cached = ASKS + "import functools\nask = functools.cache(ask)\n"
+    scored = score(project, cached, failing(times, "303"), objective={"metric": "tokens"})
+    assert scored.calls[303] == ["first MARKER-test-303-input", "303"]
+
+
 def test_an_error_that_one_input_keeps_getting_is_the_codes_own(project):
     scored = score(project, ASKS, failing(99, "303"))
     assert (scored.failed, scored.excused) == ({303}, set())

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from upslope_evidence.errors import UpstreamError
@@ -18,10 +18,10 @@ PATIENCE_MULTIPLE = 2.5
 
 
 class Retries:
-    """An outage is waited out, and is never a result. Any other failure gets a few attempts, and the last one counts.
+    """An outage is waited out, and is never a result. Any other failure gets a few attempts.
 
-    That result is excused, unless it was an error that the model gave for this input while it answered other calls.
-    Such an error is a mistake in the request, and later items that get it are given only one more attempt.
+    If it lasts, the result is excused, unless it was an error that the model gave for this input while it answered
+    other calls. Such an error is a mistake in the request, and later items that get it are given only one more attempt.
     """
 
     def __init__(self, grant: Grant, patience_seconds: float, *, is_enabled: bool) -> None:
@@ -36,6 +36,7 @@ class Retries:
         outage_ends = None
         failures = 0
         alone = False
+        earlier: list[Answer] = []
         for number in itertools.count():
             answer = await attempt(alone)
             usage = answer.usage
@@ -49,6 +50,7 @@ class Retries:
                 alone = True
             elif (failures := failures + 1) >= self._attempts_for(answer):
                 break
+            earlier.append(answer)
             # A reply that came too late, or that declined to answer, must not come back from the record.
             if usage.met_outage or not (answer.gave_up or any(call.status < 300 for call in usage.errors)):
                 usage.rewind()
@@ -56,6 +58,7 @@ class Retries:
                 with self._grant.waits.during(name):
                     await asyncio.sleep(PAUSES_SECONDS[min(number, len(PAUSES_SECONDS) - 1)])
                     await self._wait_out_silence(usage)
+        answer = _combined(earlier, answer)
         return replace(answer, excuse=answer.excuse or self._excuse(answer, began))
 
     async def _wait_out_silence(self, usage: Usage) -> None:
@@ -89,3 +92,26 @@ class Retries:
         if self._is_known_mistake(answer):
             return None
         return f"{usage.errors[-1].model} answered a call with status {usage.errors[-1].status}"
+
+
+def _combined(earlier: Sequence[Answer], last: Answer) -> Answer:
+    """A process may keep what an earlier attempt worked out, and that must not make the item look cheaper.
+
+    If the errors never changed, the first attempt counts. Otherwise the last one also pays for the calls that it did
+    not make again, and takes at least as long as any attempt worked.
+    """
+    if not earlier:
+        return last
+    if last.usage.errors and _trouble(earlier[0]) == _trouble(last):
+        return earlier[0]
+    made = {call.request for call in last.usage.calls}
+    answered = (call for answer in earlier for call in answer.usage.calls if call.status < 300 and not call.refused)
+    spared = {call.request: call for call in answered if call.request not in made}
+    worked = (answer.seconds - sum(wait.seconds for wait in answer.usage.unanswered) for answer in earlier)
+    usage = replace(last.usage, calls=[*spared.values(), *last.usage.calls])
+    return replace(last, usage=usage, seconds=max(last.seconds, *worked))
+
+
+def _trouble(answer: Answer) -> object:
+    errors = [(call.model, call.status) for call in answer.usage.errors]
+    return errors, answer.gave_up, answer.usage.is_uncertain, answer.error is None
