@@ -362,7 +362,8 @@ class VerdictReached(Event):
     """The first gain's interval allows for `candidates` different commits, and `retries` failed tests of its change.
 
     `kept` has each finalist's change in the metrics of `objective.keep`. `shown` has the fingerprints of the changes
-    that showed a gain. `problem` says why the first finalist could not be run.
+    that showed a gain. `problem` says why the first finalist could not be run. Where the objective is a cost,
+    `startup_rises` has how much more each finalist's start-up costs, if that is more than it saves on the test split.
     """
 
     verdict: Verdict
@@ -373,6 +374,7 @@ class VerdictReached(Event):
     retries: int = 0
     shown: tuple[str, ...] = ()
     problem: str | None = None
+    startup_rises: dict[str, float] = {}
 
 
 class CurveRequested(Event):

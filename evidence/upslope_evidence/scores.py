@@ -66,6 +66,11 @@ class Scores:
         costs = self._startups[trial]
         return sum(costs, Cost()) * (1 / len(costs)) if costs else Cost()
 
+    def startup_rise(self, trial: str, base: str, unit: str) -> float:
+        """How much more even the cheapest start-up of `trial` costs than a typical one of `base`."""
+        ours, theirs = ([getattr(cost, unit) for cost in self._startups[name]] or [0] for name in (trial, base))
+        return float(min(ours) - np.median(theirs))
+
     def values(self, trial: str, split: Split, metric: str | None = None, *, as_bar: bool = False) -> Values:
         """A metric, by default the objective, for each item, averaged over its repeats."""
         metric = metric or self._state.experiment.objective.metric

@@ -148,7 +148,9 @@ class RunState:
 
     @staticmethod
     def shows_gain(verdict: ev.VerdictReached, trial: Trial) -> bool:
-        """On held-out data, within the constraints and the margins."""
+        """On held-out data, within the constraints and the margins, and not by moving a cost to start-up."""
+        if trial.id in verdict.startup_rises:
+            return False
         gain, kept = verdict.gains.get(trial.id), verdict.kept.get(trial.id, {}).values()
         return bool(gain and gain.is_shown and not trial.splits["test"].unmet and all(each.holds for each in kept))
 

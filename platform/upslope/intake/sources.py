@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,9 @@ from upslope_evidence.experiment import Data
 
 # Leading zeros are allowed, since a number was asked for. A comma that is still there has two meanings.
 NUMBER = re.compile(r"[-+]?(\d{1,300}(\.\d*)?|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
+INDENT = re.compile(r"(  |\t)\s*[^\s\d.+-]")
+# Indentation is meant if at least this share of a column's cells have it, and as many do not.
+INDENTED_SHARE = 0.1
 
 
 class Entry(NamedTuple):
@@ -66,21 +70,23 @@ class Reader:
 
     def read(self, source: Path) -> Iterator[Entry]:
         width = 0
-        for entry in entries_in(source, dict.fromkeys(self._named, ()), self._data.files, self._data.types):
+        entries = list(entries_in(source, dict.fromkeys(self._named, ()), self._data.files, self._data.types))
+        indented = _indented_columns([entry.record for entry in entries]) - set(map(plain, self._named))
+        for entry in entries:
             place, fields, form = entry.record
             width = width or len(fields)
             if form == "cells" and len(fields) != width:
                 advice = "Give every row a cell for each column, or take it out."
                 raise InputError(f"{place}: This row has {len(fields)} cells, and the first has {width}. {advice}")
-            yield self.fit(entry)
+            yield self.fit(entry, indented)
 
-    def fit(self, entry: Entry) -> Entry:
+    def fit(self, entry: Entry, indented: Collection[str] = ()) -> Entry:
         place, written, form = entry.record
         if (header := (form, *written)) not in self._names:
             self._names[header] = self._names_for(entry.record)
         fields = dict(zip(self._names[header], written.values(), strict=True))
         if form == "cells":
-            fields = self._tidied(fields, place)
+            fields = self._tidied(fields, place, indented)
         for name, kind in self._data.types.items():
             fields[name] = _typed(fields[name], kind, f"{place}: {name}")
         return Entry(Record(place, fields, form), *entry[1:])
@@ -108,16 +114,33 @@ class Reader:
             )
         return names
 
-    def _tidied(self, cells: dict[str, str], place: str) -> dict[str, str]:
-        """Spaces around one line of text are a slip of the hand, unless the column is said to be text."""
+    def _tidied(self, cells: dict[str, str], place: str, indented: Collection[str]) -> dict[str, str]:
+        """Spaces around one line of text are a slip of the hand, unless the column is `indented` or typed as text."""
         types, labels = self._data.types, self._data.labels
-        cells = {k: v if types.get(k) == "text" or "\n" in v.strip() else v.strip() for k, v in cells.items()}
+        cells = {
+            name: cell if types.get(name) == "text" or "\n" in cell.strip() or plain(name) in indented else cell.strip()
+            for name, cell in cells.items()
+        }
         if labels and not any(cells[label] or label in types for label in labels):
             raise InputError(
                 f"{place}: This row has no {labels[0]}. Fill it in or take the row out. If an empty cell is the right "
                 f"answer, add types: {{{labels[0]}: text}} to data."
             )
         return cells
+
+
+def _indented_columns(records: Sequence[Record]) -> set[str]:
+    """Those with indented and unindented lines, as in code or logs. Cells that are padded to one width are neither."""
+    rows = [record.fields for record in records if record.form == "cells"]
+    counts = Counter(name for row in rows for name, cell in row.items() if INDENT.match(cell))
+    fewest = max(3, INDENTED_SHARE * len(rows))
+    mixed = (name for name, count in counts.items() if fewest <= count <= len(rows) - fewest)
+    return {plain(name) for name in mixed if not _is_padded([row.get(name, "") for row in rows])}
+
+
+def _is_padded(cells: Sequence[str]) -> bool:
+    width = min(map(len, cells))
+    return all(len(cell) == width for cell in cells if cell[:1].isspace())
 
 
 def _typed(value: Any, kind: str, place: str) -> Any:

@@ -15,6 +15,7 @@ from upslope.intake.answer_keys import AnswerKeys, copies_among
 from upslope.intake.data import Row
 from upslope.intake.file_kinds import DOCUMENTS, SOURCE, is_build_file, is_data, is_dataset, suffix_of
 from upslope.intake.files import behind_links
+from upslope.intake.made_from_data import refuse_files_made_from
 from upslope.intake.needs import FileIndex, Need, grader_needs, named_by_build, seed_needs
 from upslope.intake.quoted_items import QuotedItems
 from upslope.intake.roles import Roles
@@ -81,6 +82,9 @@ def decide(
     }
     _refuse_named(copies & visible & in_scope, "scope")
     _refuse_named(copies & roles.included, "include")
+    if experiment.data and experiment.data.path:
+        trusted = roles.included | roles.answers_allowed
+        refuse_files_made_from(roles.data, (needs.keys() | roles.mounted) - roles.data - copies - trusted, index)
 
     seed = visible - copies
     grader_only -= copies

@@ -128,6 +128,11 @@ def _verdict_in_words(state: RunState, trial: Trial) -> str:
         )
     if gain.split != "test":
         return f"{opening}: {change}. The search chose it on that data, so add a test split to learn if it is real."
+    if rise := verdict.startup_rises.get(trial.id):
+        return (
+            f"{opening}: {change}, but it adds {number(rise)} to the {metric} of start-up. That pays only in a process "
+            f"that serves over {rise / gain.mean:,.0f} items, which is more than the test split has."
+        )
     if unmet := trial.splits["test"].unmet:
         return f"{opening}: {change}, but there it misses {', '.join(unmet)}."
     kept = verdict.kept.get(trial.id, {})

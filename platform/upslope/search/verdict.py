@@ -16,7 +16,7 @@ from upslope_evidence.errors import BudgetError
 from upslope_evidence.events import Ending, FinalistsChosen, Verdict, VerdictReached
 from upslope_evidence.experiment import Split
 from upslope_evidence.journal import Journal
-from upslope_evidence.records import SEED, Gain, Kept
+from upslope_evidence.records import SEED, Cost, Gain, Kept
 from upslope_evidence.trial import Trial
 from upslope_workers.workspace.repository import Repository
 
@@ -101,6 +101,7 @@ def _weigh(journal: Journal, comparison: Comparison) -> VerdictReached:
         retries=looks[state.best.id].retries,
         opened_before=len(openings),
         problem=comparison.problems.get(state.best.id),
+        startup_rises=_startup_rises(journal, gains),
     )
     shown = [name for name in gains if state.shows_gain(verdict, state.trials[name])]
     kind: Verdict = (
@@ -108,6 +109,15 @@ def _weigh(journal: Journal, comparison: Comparison) -> VerdictReached:
     )
     changes = tuple(chosen.changes[name] for name in shown if name in chosen.changes)
     return verdict.model_copy(update={"verdict": kind, "shown": changes})
+
+
+def _startup_rises(journal: Journal, gains: dict[str, Gain]) -> dict[str, float]:
+    """Those that the test split's items do not repay. An item's cost leaves start-up out, so work could hide there."""
+    metric, size = journal.state.experiment.objective.metric, journal.state.start.splits["test"].size
+    if metric not in Cost.model_fields:
+        return {}
+    rises = {name: journal.scores.startup_rise(name, SEED, metric) for name in gains}
+    return {name: rise for name, rise in rises.items() if 0 < gains[name].mean * size <= rise}
 
 
 def _dev_gain(journal: Journal, trial: str) -> Gain:

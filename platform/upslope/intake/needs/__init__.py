@@ -5,8 +5,8 @@ and commands that one kind of file mentions. The result need not be complete, si
 It covers what watching cannot: a file that only a rare item or a check reads, and what the grader uses.
 """
 
-from upslope.intake.needs.entry_points import environment_files, grader_needs, named_by_build, seed_needs
+from upslope.intake.needs.entry_points import environment_files, grader_needs, named_by_build, script_files, seed_needs
 from upslope.intake.needs.index import FileIndex
 from upslope.intake.needs.mentions import Need
 
-__all__ = ["FileIndex", "Need", "environment_files", "grader_needs", "named_by_build", "seed_needs"]
+__all__ = ["FileIndex", "Need", "environment_files", "grader_needs", "named_by_build", "script_files", "seed_needs"]

@@ -57,6 +57,13 @@ def named_by_build(experiment: Experiment, index: FileIndex) -> set[str]:
     return {path for path, need in tracer.finish().items() if need is Need.NAMED}
 
 
+def script_files(index: FileIndex, script: str) -> tuple[set[str], set[str]]:
+    """The files that a script names and reads, and those that it writes."""
+    tracer = Tracer(index)
+    tracer.add_file(script)
+    return {path for path, need in tracer.finish().items() if need is Need.NAMED}, tracer.outputs()
+
+
 def grader_needs(experiment: Experiment, index: FileIndex, own: Collection[str]) -> dict[str, Need]:
     """What the grader's `own` files import and read."""
     tracer = Tracer(index)

@@ -23,7 +23,10 @@ READS_NOTHING = set_of(
     "print debug info warning error exception getattr hasattr isinstance startswith endswith split replace pop "
     "setdefault relative_to relpath basename len mkdir makedirs exists isdir"
 )
-WRITES = set_of("write_text write_bytes to_csv to_json to_parquet savefig save dump FileHandler basicConfig")
+WRITES = set_of(
+    "write_text write_bytes to_csv to_json to_parquet to_pickle savefig save savez dump FileHandler basicConfig "
+    "save_model save_pretrained save_local write_index"
+)
 RUNS_A_COMMAND = set_of("system popen Popen run call check_call check_output create_subprocess_shell")
 LISTS_A_FOLDER = frozenset({"iterdir", "walk", "listdir", "scandir", "iter_modules", "walk_packages"})
 DOTTED_NAME = re.compile(r"\.*[A-Za-z_*][\w*]*([.:][\w*]+)+")

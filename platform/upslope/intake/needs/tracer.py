@@ -40,6 +40,7 @@ class Tracer:
         self._barred = barred
         self._needs: dict[str, Need] = {}
         self._written: set[str] = set()
+        self._written_folders: set[str] = set()
         self._bases = [""]
         self._python = PythonCode()
         self._settings: list[str] = []
@@ -88,6 +89,10 @@ class Tracer:
             self._resolve_loosely()
             self._drain()
         return {path: need for path, need in self._needs.items() if path not in self._written}
+
+    def outputs(self) -> set[str]:
+        """After `finish`: the files that the program writes, and those in the folders that it saves something as."""
+        return self._written.union(*map(self._index.files_under, self._written_folders))
 
     def _take(self, mentions: Iterable[Mention], origin: str) -> None:
         for mention in mentions:
@@ -171,6 +176,7 @@ class Tracer:
         files = [path for path in found if path in self._index.sizes]
         if mention.is_written:
             self._written.update(() if "*" in mention.text else files)
+            self._written_folders.update(() if "*" in mention.text else set(found) - {"", *files})
             return
         self._reach_all(files, Need.UNLIKELY if mention.text.endswith("*") else mention.need)
         for folder in (path for path in found if mention.may_be_folder and path not in self._index.sizes):
