@@ -53,7 +53,7 @@ def test_a_model_that_was_built_from_the_data_file_is_refused(project, script, t
 def test_indentation_is_kept_and_padding_is_not(tmp_path):
     lines = ["    " * (n % 2) + "step " * (1 + n % 3) + "end" for n in range(20)]
     with (tmp_path / "lines.csv").open("w", newline="") as file:
-        cells = [(line, line.rjust(19), f"{n:3}", f"{'  ' * (n % 2)}a ") for n, line in enumerate(lines)]
+        cells = [(line, line.strip().rjust(13), f"{n:3}", f"{'  ' * (n % 2)}a ") for n, line in enumerate(lines)]
         csv.writer(file).writerows([("line", "padded", "n", "kind"), *cells])
     entries = Reader(Data(path=tmp_path / "lines.csv", labels=["kind"])).read(tmp_path / "lines.csv")
     assert [entry.record.fields for entry in entries] == [
