@@ -162,13 +162,15 @@ def test_items_name_files_and_leave_files_for_the_grader(project):
     copy = """
         import glob, pathlib
         def answer(item):
-            assert item["text"].endswith("/file.txt") and "expected" not in item and not glob.glob("data/*")
+            assert item["text"].endswith("/file.txt") and "expected" not in item
             pathlib.Path(item["output_dir"], "out.txt").write_text(pathlib.Path(item["text"]).read_text())
     """
     grade = 'def score(i, _):\n    return open(i["output_dir"] + "/out.txt").read() == open(i["expected"]).read()\n'
     project.write({MAIN: copy, "grader.py": grade})
     keys = {"data": {"files": ["text", "expected"]}, "run": {"output_files": True}}
-    run = project.attempt(copy.replace("read_text()", "read_text().upper()"), **keys)
+    shouts = copy.replace("read_text()", "read_text().upper()")
+    shouts = shouts.replace("assert ", 'assert not glob.glob("data/*/*") and ')
+    run = project.attempt(shouts, **keys)
     assert (run.seed.scores["test"], run.best.scores["test"]) == (0, 1)
 
 

@@ -44,12 +44,12 @@ def test_copies_of_held_out_items_are_withheld_and_other_files_are_not(project, 
     assert (run.journal.state.start.origin.withheld, run.trials[0].scores["train"]) == (tuple(copies), 0)
 
 
-@pytest.mark.parametrize("column", ["idx", "ID", "question_id", "Unnamed: 0", "split"])
-def test_the_same_item_under_another_row_number_is_still_in_two_splits(project, column):
+@pytest.mark.parametrize("column", ["idx", "Unnamed: 0", "split"])
+def test_a_train_item_under_another_row_number_is_left_out_of_test(project, column):
     project.write_split("train", [row | {column: 1} for row in rows("train")])
     project.write_split("test", [*rows("test"), rows("train")[0] | {column: 2}])
-    with pytest.raises(upslope.InputError, match=r"test\.jsonl:25: .* has the same inputs as train item"):
-        project.attempt(solver(4))
+    start = upslope.submit(project.file, {"models": {"default": "local:smollm2"}}).journal.state.start
+    assert start.splits["test"].size == 24
 
 
 @pytest.mark.parametrize(
