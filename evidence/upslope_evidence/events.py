@@ -109,6 +109,13 @@ class SeedReadFiles(TrialEvent):
     paths: tuple[str, ...]
 
 
+class SeedDiffered(Event):
+    """The seed does better as its owner runs it, so this run cannot go on. A new one takes the `adapted` experiment."""
+
+    reason: str
+    adapted: Experiment | None = None
+
+
 class JobRan(TrialEvent):
     """`worker` is None on the controller's own machine."""
 

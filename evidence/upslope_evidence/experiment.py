@@ -77,6 +77,7 @@ class Data(Section):
     labels: Names
     group: str | None = None
     files: Names = ()
+    file_names: bool = False
     types: dict[str, Literal["text", "number", "json"]] = {}
     mounts: dict[Name, Mount] = {}
 
@@ -116,6 +117,7 @@ class Workflow(Program):
     build: str | None = None
     output_files: bool = False
     isolate: bool = False
+    reference: bool = True
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

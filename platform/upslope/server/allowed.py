@@ -24,12 +24,12 @@ FREE, LABEL, LISTED, OPERATORS, NEVER = Rule
 
 RULES: dict[type[Section], dict[Rule, str]] = {
     ex.Experiment: {FREE: "name goal domain scope include exclude repeats", LABEL: "repo"},
-    ex.Data: {FREE: "labels group files types", LABEL: "path train dev test"},
+    ex.Data: {FREE: "labels group files file_names types", LABEL: "path train dev test"},
     ex.Shares: {FREE: "dev test seed most"},
     # A mount that stays in place is checked as the StoredMount that workers read.
     ex.Mount: {FREE: "in_place fingerprint allow_answers", LABEL: "path"},
     ex.Program: {FREE: "python command timeout_seconds concurrency env"},
-    ex.Workflow: {FREE: "script openevolve build output_files isolate"},
+    ex.Workflow: {FREE: "script openevolve build output_files isolate reference"},
     ex.Grader: {FREE: "builtin options files"},
     ex.Dotenv: {FREE: "settings secrets"},
     ex.Check: {FREE: "command timeout_seconds"},

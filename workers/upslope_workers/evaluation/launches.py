@@ -71,6 +71,15 @@ def fields_of(
     fields = {k: v for k, v in item.fields.items() if with_labels or not data or k not in data.labels}
     for number, (name, manifests) in enumerate(item.files.items()):
         if name in fields:
-            paths = [str(restore_folder(blobs, m, folder / f"{number}-{n}")) for n, m in enumerate(manifests)]
-            fields[name] = paths if isinstance(fields[name], list) else paths[0]
+            paths = [restore_folder(blobs, m, folder / f"{number}-{n}") for n, m in enumerate(manifests)]
+            is_list = isinstance(fields[name], list)
+            if data and data.file_names:
+                paths = list(map(_named_as, paths, fields[name] if is_list else [fields[name]]))
+            fields[name] = list(map(str, paths)) if is_list else str(paths[0])
     return fields | ({"output_dir": str(restore_folder(blobs, outputs, folder))} if outputs else {})
+
+
+def _named_as(path: Path, written: object) -> Path:
+    """Gives a restored file the last name of its path in the data."""
+    name = Path(str(written)).name
+    return path if name in ("", "..") else path.rename(path.with_name(name))
