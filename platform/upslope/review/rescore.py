@@ -5,15 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from upslope.launch import run_in_own_loop
+from upslope.replay import OverlayBlobs, other_calls, without_secrets
 from upslope_evidence.base import Section
 from upslope_evidence.blobs import Blobs
-from upslope_evidence.database import Database
-from upslope_evidence.errors import InputError, TrialError, UpslopeError
+from upslope_evidence.errors import InputError, TrialError
 from upslope_evidence.events import ItemsScored, SeedReadFiles
-from upslope_evidence.experiment import MEASURED, SPLITS, Experiment, Split
+from upslope_evidence.experiment import MEASURED, SPLITS, Split
 from upslope_evidence.journal import Journal
 from upslope_evidence.records import SEED, Revision
 from upslope_evidence.scores import Scores
@@ -65,7 +64,7 @@ def rescore(journal: Journal, settings: Settings, trial: Trial) -> Rescore:
         raise InputError(f"{trial.id} has no scores: {trial.reason or 'it has not ended'}. Choose another trial.")
     tape, problem = Tape(journal.store.blobs), None
     with scratch(settings.cache) as folder, closing(Store(f"sqlite:///{folder / 'scratch.db'}")) as store:
-        store.blobs = _Overlay(store.database, journal.store.blobs)
+        store.blobs = OverlayBlobs(store.database, journal.store.blobs)
         try:
             revision = _rebuild(journal, trial, store.blobs, folder)
             run_in_own_loop(lambda: _evaluate(journal, settings, trial, revision, store, tape))
@@ -80,20 +79,6 @@ def rescore(journal: Journal, settings: Settings, trial: Trial) -> Rescore:
         calls_unrecorded=tape.missed,
         is_timed=journal.state.experiment.is_timed,
     )
-
-
-class _Overlay(Blobs):
-    """Reads the run's blobs too, and adds none to them."""
-
-    def __init__(self, database: Database, below: Blobs) -> None:
-        super().__init__(database)
-        self._below = below
-
-    def get(self, digest: str) -> bytes:
-        try:
-            return super().get(digest)
-        except UpslopeError:
-            return self._below.get(digest)
 
 
 def _rebuild(journal: Journal, trial: Trial, blobs: Blobs, folder: Path) -> Revision:
@@ -115,7 +100,7 @@ def _rebuild(journal: Journal, trial: Trial, blobs: Blobs, folder: Path) -> Revi
 async def _evaluate(
     journal: Journal, settings: Settings, trial: Trial, revision: Revision, store: Store, tape: Tape
 ) -> None:
-    state, experiment = journal.state, _without_secrets(journal.state.experiment)
+    state, experiment = journal.state, without_secrets(journal.state.experiment)
     start = state.start.model_copy(update={"private": (*state.start.private, *journal.store.database.files)})
     recorded = journal.store.find(ItemsScored, state.run, trial.id)
     for event in journal.store.find(SeedReadFiles, state.run):
@@ -131,7 +116,7 @@ async def _evaluate(
         # A solve has no train score, but its test split grades what was made there.
         for split in (s for s in SPLITS if s == "train" or s in state.visible_scores(trial)):
             for batches in _by_process(e for e in recorded if e.split == split and e.repeat in state.repeats(split)):
-                tape.load(stored_traces(store.blobs, batches), _other_calls(store.blobs, batches))
+                tape.load(stored_traces(store.blobs, batches), other_calls(store.blobs, batches))
                 # In the recorded order, and without data each in a process of its own, as they were the first time.
                 order = list(dict.fromkeys(item for each in batches for item in each.items))
                 job |= {"split": split, "repeat": batches[0].repeat, "offset": batches[0].stream - batches[0].repeat}
@@ -155,18 +140,6 @@ def _copies(recorded: Iterable[ItemsScored], first: ItemsScored) -> Iterator[Ite
     for event in (each for each in recorded if each.copied):
         metrics = {name: values[:1] * len(event.items) for name, values in first.metrics.items()}
         yield event.model_copy(update={"metrics": metrics, "failed": event.items if first.failed else ()})
-
-
-def _other_calls(blobs: Blobs, events: Sequence[ItemsScored]) -> Iterator[dict[str, Any]]:
-    """The calls that are in no trace."""
-    for event in events:
-        for digest in filter(None, [*(startup.calls for startup in event.startups), event.unattributed]):
-            yield from blobs.get_json(digest)
-
-
-def _without_secrets(experiment: Experiment) -> Experiment:
-    services = {name: service.model_copy(update={"secret_env": None}) for name, service in experiment.services.items()}
-    return experiment.model_copy(update={"services": services})
 
 
 def _compare(journal: Journal, trial: Trial, fresh: list[ItemsScored]) -> tuple[RescoredSplit, ...]:
