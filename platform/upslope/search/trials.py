@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from itertools import islice
 
@@ -53,8 +53,8 @@ class Trials:
         self._dispatcher = dispatcher
         self._purse = purse
 
-    async def score_seed(self) -> None:
-        """Raises InputError if the seed cannot run."""
+    async def score_seed(self, after_train: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Raises InputError if the seed cannot run, or what `after_train` raises."""
         seed = self._state.seed
         if seed.status != "running":
             return
@@ -62,6 +62,8 @@ class Trials:
             if self._state.experiment.checks:
                 await self.edit(seed)
             await self.score(seed, "train")
+            if after_train:
+                await after_train()
             await self.score(seed, "dev")
         except TrialError as error:
             raise _seed_error(str(error), self._state.run) from None
