@@ -9,8 +9,9 @@ import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from upslope.callbacks import Callbacks
 from upslope.intake.history import freeze_in_store
 from upslope.intake.layers import Layers, Place
 from upslope.intake.loading import Source, load, read_layers, shipped_overlay
+from upslope.reference.restart import adapted_start, refuse_if_differed
 from upslope.run import Run, open_run
 from upslope.search.driver import drive, models_called_here
 from upslope.solving.task import check_solvable, experiment_for, freeze_task
@@ -45,10 +47,14 @@ SAME_SIGNAL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Launch:
-    """A run that is on the record, and whose lease this process holds unless nothing is left to do."""
+    """A run that is on the record, and whose lease this process holds unless nothing is left to do.
+
+    It `is_own` if this process froze it from the user's files. Only then is its seed trusted with a reference run.
+    """
 
     run: Run
     layers: Layers
+    is_own: bool = False
 
     def drive(self, on_event: Listener | None = None) -> Run:
         """Returns when the run has ended. Ctrl-C stops it, resumably, and is then raised.
@@ -60,10 +66,23 @@ class Launch:
         if self.run.journal.fence:
             with located(self.layers):
                 try:
-                    run_in_own_loop(lambda: drive(self.run.journal, self.run.settings, None, impatient), impatient)
+                    work = partial(drive, self.run.journal, self.run.settings, None, impatient, is_own=self.is_own)
+                    run_in_own_loop(work, impatient)
                 finally:
                     self.run.journal.fence = None
         return self.run
+
+    def follow(self, drive_one: Callable[["Launch"], object]) -> Run:
+        """Has `drive_one` drive the run and, if the seed turns out to need other settings, a new run that has them."""
+        try:
+            drive_one(self)
+        except InputError:
+            if (start := adapted_start(self.run.journal)) is None:
+                raise
+        else:
+            return self.run
+        adapted = open_new(start, self.run.journal.store, self.run.settings, self.layers)
+        return replace(adapted, is_own=True).follow(drive_one)
 
     def submit(self) -> Run:
         """Hands the run to the controller service."""
@@ -121,8 +140,11 @@ def resume(
 
 
 def _follow(launch: Launch, callbacks: Callbacks) -> Run:
-    with callbacks.listening(launch.run.journal):
-        return launch.drive()
+    def drive_one(each: Launch) -> None:
+        with callbacks.listening(each.run.journal):
+            each.drive()
+
+    return launch.follow(drive_one)
 
 
 def _paths(patches: Sequence[str | os.PathLike[str]]) -> list[Path]:
@@ -142,7 +164,7 @@ def begin(
         store = Store.open(settings)
         start = freeze_in_store(experiment, layers.files, patches, store, settings)
         check_models(experiment, settings if here else None, searching=not patches)
-    return open_new(start, store, settings, layers)
+    return replace(open_new(start, store, settings, layers), is_own=True)
 
 
 def begin_solve(task: str, sources: Sequence[Source], overrides: Sequence[str]) -> Launch:
@@ -186,6 +208,7 @@ def take_up(
     if run.settings.server_url:
         return remote.ask(run, "resume", settings=overrides, finish=finish)
     state = run.journal.state
+    refuse_if_differed(run.journal)
     if state.start.task is not None:
         return _take_up_solve(run, overrides, finish, here, vet, by)
     experiment, layers = revise(run, overrides, RESUMABLE_KEYS, "A resumed run", vet)

@@ -8,6 +8,8 @@ from pathlib import Path
 from statistics import fmean
 
 from upslope.doctor.findings import Chart, Estimate
+from upslope.reference.bench import MOST_ITEMS
+from upslope.reference.check import SAMPLE_SECONDS, can_compare, compare_with_reference
 from upslope.review.words import count_of, dollars, duration, some
 from upslope.search.forecast import our_cost
 from upslope.search.purse import Purse
@@ -31,12 +33,14 @@ SLOW_START_SECONDS = 2
 async def check_seed(chart: Chart, journal: Journal, site: Site) -> None:
     with chart.checking("seed"):
         try:
-            traces, seconds = await _score(journal, site)
+            traces, seconds = await _score(journal, site, ITEMS)
         finally:
             chart.spent_usd = journal.store.ledger.spend(journal.run).charged_usd
         _report(chart, site, traces)
         _estimate_cost(chart, journal)
         _estimate_time(chart, site, traces, seconds)
+        if can_compare(site):
+            await _compare(chart, journal, site, traces)
     # As in a run, the checks come later, and so have the withheld files that the seed has turned out to read.
     if checks := site.experiment.checks:
         with chart.checking("checks"):
@@ -45,7 +49,7 @@ async def check_seed(chart: Chart, journal: Journal, site: Site) -> None:
             chart.note("checks", f"The seed passes {count_of(len(checks), 'check')}.")
 
 
-async def _score(journal: Journal, site: Site) -> tuple[list[Trace], float]:
+async def _score(journal: Journal, site: Site, count: int) -> tuple[list[Trace], float]:
     job = EvaluateJob(
         run=journal.run,
         resumes=0,
@@ -53,7 +57,7 @@ async def _score(journal: Journal, site: Site) -> tuple[list[Trace], float]:
         allowance=Purse(journal).for_search(journal.state.seed),
         revision=site.start.seed,
         split="train",
-        items=tuple(range(min(ITEMS, site.start.splits["train"].size))),
+        items=tuple(range(min(count, site.start.splits["train"].size))),
         repeat=0,
         reuse=False,
     )
@@ -63,6 +67,18 @@ async def _score(journal: Journal, site: Site) -> tuple[list[Trace], float]:
         raise InputError(f"The seed cannot be scored: {error}\n{_advice(str(error))}", key="run") from None
     journal.refresh()
     return journal.traces(SEED, "train"), seconds
+
+
+async def _compare(chart: Chart, journal: Journal, site: Site, traces: Sequence[Trace]) -> None:
+    """More items are scored for this only if that is free."""
+    if not (site.experiment.models.workflow or site.experiment.services or any(trace.calls for trace in traces)):
+        item_seconds = fmean(trace.metrics["seconds"] for trace in traces)
+        await _score(journal, site, int(min(MOST_ITEMS, SAMPLE_SECONDS / max(item_seconds, 1e-3))))
+    differed = await compare_with_reference(journal, site)
+    if differed and differed.adapted:
+        chart.note("seed", f"{differed.reason} Set that, or a run will find it out and start again.", "warning")
+    elif differed:
+        chart.note("seed", differed.reason, "problem")
 
 
 def _report(chart: Chart, site: Site, traces: Sequence[Trace]) -> None:

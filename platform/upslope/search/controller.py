@@ -7,6 +7,7 @@ from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
+from upslope.reference.check import can_compare, compare_with_reference
 from upslope.search import rescoring
 from upslope.search.analyst import analyse
 from upslope.search.context import Context
@@ -22,7 +23,7 @@ from upslope.search.trials import Trials
 from upslope.search.verdict import choose_finalists, draw_curve, reach_verdict
 from upslope.search.worth import measure_worth
 from upslope_evidence import events as ev
-from upslope_evidence.errors import BudgetError
+from upslope_evidence.errors import BudgetError, InputError
 from upslope_evidence.journal import Journal
 from upslope_evidence.trial import Trial
 from upslope_workers.jobs import Dispatcher
@@ -48,9 +49,10 @@ class Controller:
         self._overdrawn: Limit | None = None
         self._planning_seconds = 0.0
 
-    async def run(self) -> ev.RunEnded:
+    async def run(self, *, is_own: bool = False) -> ev.RunEnded:
+        """The seed of a run that `is_own`, one frozen by this process, is also run as its owner would run it."""
         journal, state = self._journal, self._state
-        await self._trials.score_seed()
+        await self._trials.score_seed(self._check_seed if is_own and can_compare(self._context.site) else None)
         await score_point(journal, self._trials)
         if not state.forecast:
             journal.append(forecast(journal, self._purse))
@@ -69,6 +71,11 @@ class Controller:
                 return ev.RunEnded(status=state.finalists.ending, reason=state.verdict.problem)
             return ev.RunEnded(status="budget", reason="The budget gave out in the verdict.")
         return ev.RunEnded(status=state.finalists.ending, reason=state.finalists.reason)
+
+    async def _check_seed(self) -> None:
+        if differed := await compare_with_reference(self._journal, self._context.site):
+            self._journal.append(differed)
+            raise InputError(differed.reason)
 
     async def _search(self) -> Limit:
         """Runs until a limit is reached, and says which."""

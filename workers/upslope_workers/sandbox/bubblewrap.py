@@ -86,7 +86,9 @@ class Bubblewrap:
 def _mounts(view: View) -> Iterator[Option]:
     masks = []
     for path, access in view.changes():
-        if access is not Access.HIDDEN:
+        if access is Access.THROWAWAY:
+            yield "--overlay-src", path, "--tmp-overlay", path
+        elif access is not Access.HIDDEN:
             yield "--bind" if access is Access.WRITE else "--ro-bind", path, path
         elif path.is_dir():
             masks.append(path)

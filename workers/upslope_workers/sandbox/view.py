@@ -17,8 +17,11 @@ _ETC = "alternatives ld.so.cache passwd group localtime ssl/certs ssl/openssl.cn
 
 
 class Access(enum.IntEnum):
+    """What is written to a THROWAWAY folder vanishes with the sandbox. Only bubblewrap has those."""
+
     HIDDEN = enum.auto()
     READ = enum.auto()
+    THROWAWAY = enum.auto()
     WRITE = enum.auto()
 
 
