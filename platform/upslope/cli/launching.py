@@ -24,7 +24,7 @@ def hand_over(launch: "Launch", as_json: bool) -> None:
 
 
 def see_through(launch: "Launch", as_json: bool) -> None:
-    _show(launch.run, launch.drive, as_json)
+    launch.follow(lambda each: _show(each.run, each.drive, as_json))
 
 
 def watch(run: "Run", as_json: bool) -> None:
@@ -40,6 +40,7 @@ def _show(found: "Run", wait: Callable[[], object], as_json: bool) -> None:
     from upslope.cli.output import Output
     from upslope.cli.progress import follow
     from upslope.cli.shown import keep
+    from upslope.reference.restart import adapted_start
     from upslope.review.words import origin_in_words
 
     output = Output(stderr=as_json)
@@ -53,7 +54,7 @@ def _show(found: "Run", wait: Callable[[], object], as_json: bool) -> None:
     except KeyboardInterrupt:
         pass
     finally:
-        if as_json:
+        if as_json and not adapted_start(found.journal):  # Otherwise another run follows, and is the one to print.
             print_json(found.summary().model_dump(mode="json"))
     show_ending(found, output)
     keep(found)

@@ -65,11 +65,17 @@ def models_called_here(experiment: Experiment, settings: Settings, *, searching:
 
 
 async def drive(
-    journal: Journal, settings: Settings, host: Host | None = None, impatient: threading.Event | None = None
+    journal: Journal,
+    settings: Settings,
+    host: Host | None = None,
+    impatient: threading.Event | None = None,
+    *,
+    is_own: bool = False,
 ) -> None:
     """`journal.fence` must be the run's lease. Raises what made the run fail.
 
     Cancelling this stops the run, which then waits for its replies in flight until `impatient` is set.
+    A run `is_own` if this process froze it from the user's files, so that its seed can be trusted.
     """
     assert journal.fence
     views = Views(journal, settings.folder_of(journal.run))
@@ -85,7 +91,7 @@ async def drive(
         end: ev.RunEnded | None = ev.RunEnded(status="stopped", reason="It was stopped.")
         try:
             async with nullcontext(host) if host else open_host(journal.store, settings) as opened:
-                end = await _until_stopped(journal, opened, impatient) or end
+                end = await _until_stopped(journal, opened, impatient, is_own) or end
         except BudgetError as error:
             advice = f"Continue with: upslope resume {journal.run} --set budget.{error.unit}=MORE"
             end = ev.RunEnded(status="budget", reason=f"The budget cannot even pay for scoring the seed. {advice}")
@@ -107,8 +113,10 @@ async def drive(
                     Views(journal, settings.folder_of(journal.run)).update()
 
 
-async def _until_stopped(journal: Journal, host: Host, impatient: threading.Event | None) -> ev.RunEnded | None:
-    work = asyncio.create_task(_persevere(journal, host))
+async def _until_stopped(
+    journal: Journal, host: Host, impatient: threading.Event | None, is_own: bool
+) -> ev.RunEnded | None:
+    work = asyncio.create_task(_persevere(journal, host, is_own))
     end = None
     try:
         while not work.done() and not journal.state.stop_requested:
@@ -126,7 +134,7 @@ async def _until_stopped(journal: Journal, host: Host, impatient: threading.Even
             await wait_for_replies(journal, host.gateway, impatient)
 
 
-async def _persevere(journal: Journal, host: Host) -> ev.RunEnded:
+async def _persevere(journal: Journal, host: Host, is_own: bool) -> ev.RunEnded:
     """The controller keeps no state of its own, so after the database or a vendor has failed it is started again."""
     outages = Outages(journal, host.gateway.patience_seconds)
     failing_since, progress = 0.0, None
@@ -134,7 +142,7 @@ async def _persevere(journal: Journal, host: Host) -> ev.RunEnded:
         try:
             journal.refresh()
             try:
-                return await _control(journal, host)
+                return await _control(journal, host, is_own)
             except UpstreamError as outage:
                 outages.wait_out(outage)
         except StoreError as error:
@@ -145,7 +153,7 @@ async def _persevere(journal: Journal, host: Host) -> ev.RunEnded:
         await asyncio.sleep(RETRY_SECONDS)
 
 
-async def _control(journal: Journal, host: Host) -> ev.RunEnded:
+async def _control(journal: Journal, host: Host, is_own: bool) -> ev.RunEnded:
     state, is_local = journal.state, host.cluster is None
     searching = state.start.task is None and not (state.start.patches or state.finalists or state.finish_requested)
     executes = is_local or (searching and state.experiment.proposer.is_outside)  # That needs a sandbox here.
@@ -158,7 +166,9 @@ async def _control(journal: Journal, host: Host) -> ev.RunEnded:
         if is_local and not state.finalists:
             await site.stock_trees()
         journal.append(ev.ControllerReady(sandbox=site.sandbox.kind if is_local else None))
-        return await (Controller if state.start.task is None else Solver)(journal, site, dispatcher).run()
+        if state.start.task is not None:
+            return await Solver(journal, site, dispatcher).run()
+        return await Controller(journal, site, dispatcher).run(is_own=is_own and is_local)
 
 
 def _dispatcher(journal: Journal, site: Site, host: Host) -> Dispatcher:
