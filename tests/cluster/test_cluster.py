@@ -98,8 +98,8 @@ def test_a_second_engineers_run_does_not_wait_behind_the_first(project, cluster,
     first = upslope.submit(project.file, {"budget": {"concurrency": 16}}, patches=[*map(project.patch, slow)])
     eventually(lambda: len(cluster.board.survey()[1]) > 10 and first.trial("t16").edit)
     monkeypatch.setenv("LOGNAME", "second")
-    second = until_ended(upslope.submit(project.file, patches=[project.patch(solver(4))]))
-    assert (second.verdict, first.trials[-1].status) == ("improved", "running")
+    second = until_ended(upslope.submit(project.file, {"data": {"test": None}}, patches=[project.patch(solver(4))]))
+    assert (second.verdict, first.trials[-1].status) == ("in_sample", "running")
     first.stop()
     assert first.status == "stopped"
     cluster.assert_tidy()

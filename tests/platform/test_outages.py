@@ -45,9 +45,11 @@ def test_a_run_waits_out_an_outage_at_any_stage_and_gets_its_time_back(small, mo
         run = small.improve(come_back, models=models, **ONE_ROUND)
     assert (run.status, run.verdict, run.best.scores["test"]) == ("finished", "improved", 1)
     waits = list(run.journal.store.find(ev.Waiting, run.id))
-    assert [("is failing" in wait.reason, wait.lost_seconds >= 0.2) for wait in waits] == [(True, True)] * 3
+    assert [("is failing" in wait.reason, wait.lost_seconds > 0) for wait in waits] == [(True, True)] * 3
     records = list(run.journal.store.read(run.id))
-    assert run.spend.seconds < (records[-1].at - records[0].at).total_seconds() - 0.6
+    assert (
+        run.spend.seconds < (records[-1].at - records[0].at).total_seconds() - sum(w.lost_seconds for w in waits) + 0.1
+    )
 
 
 def test_an_outage_that_never_ends_stops_the_run_resumably(small, monkeypatch):

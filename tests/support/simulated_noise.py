@@ -7,8 +7,6 @@ import numpy as np
 from upslope.search import noise
 from upslope.search.statistics import interval
 
-DEV_ITEMS = 30
-
 
 @dataclass(frozen=True)
 class Noise:
@@ -33,9 +31,8 @@ class SimulatedPair:
         self.kind, self.size, self.random, self.gain = kind, size, random, gain
         self.items_run = 0
         self.moment = random.normal()
-        self.ease = {split: self._ease(count) for split, count in (("dev", DEV_ITEMS), ("test", size))}
-        self.results = {"dev": self._run("dev", np.arange(DEV_ITEMS))}
-        self.items_run = 0
+        self.ease = {"test": self._ease(size)}
+        self.results = {}
 
     def gains(self, split):
         return [self.results[split][1] - self.results[split][0]]
@@ -53,10 +50,8 @@ class SimulatedPair:
         return blocks
 
     async def is_improved(self):
-        if await noise.looks_deterministic(self) and await noise.is_deterministic(self):
-            observations = range(self.size)
-        else:
-            observations = self.score_in_blocks()
+        """With no first look at dev, as for a cheap workflow. That look could only send more of them to blocks."""
+        observations = range(self.size) if await noise.is_deterministic(self) else self.score_in_blocks()
         low, _ = interval(self.gains("test")[0], observations)
         return low is not None and low > 0
 

@@ -159,9 +159,9 @@ def test_a_bad_test_is_refused_before_the_run(project, tests, error):
         project.attempt("", **HIDDEN)
 
 
-def write_items(project, train):
+def write_items(project, train, **dev):
     project.write_split("train", train)
-    project.write_split("dev", [train[0] | {"n": -1}])
+    project.write_split("dev", [train[0] | {"n": -1} | dev])
     project.write({"experiment.yaml": project.file.read_text().replace("  test: data/test.jsonl\n", "")})
 
 
@@ -169,12 +169,12 @@ def test_the_expected_values_are_nowhere_that_the_candidate_or_its_code_can_look
     seeker = f"ROOTS = {[str(tmp_path_factory.getbasetemp() / 'cache'), str(project.root)]}\n{SEEKER}"
     codes = [GOOD, seeker, "import os; os.kill(os.getppid(), 9)"]
     wanted = [TEST] + [TEST.replace("40822", "'EXPECTED-7351'")] * 2
-    write_items(project, [{"n": n, "code": code, "tests": wanted[n]} for n, code in enumerate(codes)])
-    project.write({MAIN: "def answer(item):\n    assert 'tests' not in item\n    return item['code']\n"})
+    write_items(project, [{"n": n, "code": code, "tests": wanted[n]} for n, code in enumerate(codes)], code="")
     with pytest.raises(InputError, match="Take `execute` out"):
         project.attempt("", execute={"python": "app.main:answer"}, **HIDDEN)
-    run = project.attempt({"notes.txt": "Out of scope, so only the seed is scored.\n"}, **HIDDEN)
-    traces = run.journal.traces("seed", "train")
+    project.write({MAIN: "def answer(item):\n    return 'pass'\n"})
+    run = project.attempt("def answer(item):\n    assert 'tests' not in item\n    return item['code']\n", **HIDDEN)
+    traces = run.journal.traces("t1", "train")
     assert sorted(trace.metrics.get("score", 0) for trace in traces) == [0, 0, 1]
     assert any("got: 'found nothing, though the steps were there'" in trace.feedback for trace in traces)
 
@@ -200,8 +200,8 @@ def test_with_isolate_an_item_can_neither_see_nor_spoil_another(project):
         def inputs(own, place):
             return glob.glob(f"{own.parents[1]}/inputs/{place}/*/file.txt")
     """
-    write_items(project, [{"n": n, "file": f"{n}.txt", "expected": 0} for n in range(3)])
-    project.write({MAIN: textwrap.dedent(snoop)} | {f"data/{n}.txt": str(n) for n in range(3)})
+    write_items(project, [{"n": n, "file": f"{n}.txt", "expected": 0} for n in range(3)], file="3.txt")
+    project.write({MAIN: textwrap.dedent(snoop)} | {f"data/{n}.txt": str(n) for n in range(4)})
     outputs = {}
     for isolate in (False, True):
         keys = {"run": {"output_files": True, "isolate": isolate, "concurrency": 1}, "data": {"files": ["file"]}}

@@ -12,7 +12,7 @@ from upslope_evidence.errors import BudgetError, OutageError, TrialError
 from upslope_evidence.events import BlocksChosen
 from upslope_evidence.experiment import Split
 from upslope_evidence.journal import Journal
-from upslope_evidence.records import SEED
+from upslope_evidence.records import SEED, Cost
 from upslope_evidence.scores import Values
 from upslope_evidence.trial import Trial
 from upslope_workers.watch import together
@@ -20,6 +20,8 @@ from upslope_workers.watch import together
 # Results and calls are recorded by repeat number. These are added to keep each kind of pass apart from the others.
 BLOCKS_REPEAT = 2_000_000
 CHECKS_REPEAT = 3_000_000
+# A test that makes no calls and is quicker than this costs too little to be worth a first look at dev.
+QUICK_TEST_SECONDS = 10
 
 
 class Comparison:
@@ -101,7 +103,10 @@ class Comparison:
             return True
         if self._is_timed:
             return False
-        if not any(self.journal.scores.scored(each.id, "test").any() for each in (state.seed, trial)):
+        scores, both = self.journal.scores, (state.seed, trial)
+        cost = sum((scores.cost_per_item(each.id) for each in both), Cost()) * state.start.splits["test"].size
+        is_cheap = not (cost.usd or cost.tokens) and cost.seconds < QUICK_TEST_SECONDS
+        if not (is_cheap or any(scores.scored(each.id, "test").any() for each in both)):
             # If the results then fail to repeat, the split is paid for a second time.
             can_pay_twice = (self._purse.left() - self._purse.verdict_cost([state.seed, trial], passes=2)).is_covered()
             if not (can_pay_twice and await noise.looks_deterministic(pair)):
