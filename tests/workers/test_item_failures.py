@@ -152,7 +152,7 @@ def test_what_the_sandbox_denies_is_excused_and_the_codes_own_mistakes_are_not(p
     outside.write_text("Here, but not in the sandbox.\n")
     code = """
         def answer(item):
-            attempts = {300: lambda: open("cache.txt", "w"), 301: lambda: open(OUTSIDE)}
+            attempts = {300: lambda: open(OUTSIDE, "w"), 301: lambda: open(OUTSIDE)}
             attempts |= {302: lambda: open("nowhere.txt"), 303: lambda: 1 / 0}
             attempts.get(item["n"], int)()
     """

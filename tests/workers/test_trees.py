@@ -113,6 +113,31 @@ def test_trees_that_are_out_together_share_no_file_and_one_beyond_tidying_is_rep
     asyncio.run(work())
 
 
+def test_a_built_tree_comes_back_as_it_was_built_and_leaves_nothing_in_the_next_commit(rig, tmp_path):
+    (trees, _, [seed, other]), chance = rig, random.Random(2)
+    outside = tmp_path / "outside"
+    outside.mkdir()
+
+    async def work():
+        async with trees.lend(seed, to_build=True) as tree:
+            write(tree.path, {"out/index": "built", "e": "rewritten", "dep/.git/HEAD": "main"})
+            (tree.path / "a/d.txt").unlink()
+            (tree.path / "empty").mkdir()
+            tree.keep_build(seed.commit)
+            built = facts(tree.path)
+        for _ in range(25):
+            async with trees.lend(seed, writable=True, to_build=True) as tree:
+                assert (tree.built, facts(tree.path)) == (seed.commit, built)
+                for act in chance.sample(MISCHIEF, 3):
+                    path = chance.choice(sorted(each for each in tree.path.rglob("*") if not each.is_symlink()))
+                    with suppress(OSError):
+                        path.is_fifo() or act(path, outside)
+        tree.move_to(other)
+        assert facts(tree.path) == facts(tmp_path / "1")
+
+    asyncio.run(work())
+
+
 def captured(rig, *edits):
     """The files that differ from the seed after each edit has been captured, and the flags."""
     trees, repository, [seed, _] = rig

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import sysconfig
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -29,10 +30,11 @@ from upslope_workers.sandbox.layout import NOBODY
 from upslope_workers.sandbox.threads import USUAL_ITEM_THREADS, thread_variables
 from upslope_workers.scratch import scratch
 from upslope_workers.stand_ins import with_gateway
+from upslope_workers.workspace.databases import MountCopies, entries_to_copy
 from upslope_workers.workspace.folders import open_mount, secrets_under
 from upslope_workers.workspace.repository import Repository
 from upslope_workers.workspace.scope import Scope
-from upslope_workers.workspace.trees import Trees
+from upslope_workers.workspace.trees import TREE_NAME, Trees
 from upslope_workers.workspace.withheld import VisibleTrees, WithheldFiles
 
 LEAST_FREE_BYTES = 5_000_000
@@ -54,7 +56,9 @@ class Site:
     opened_sandbox: Sandbox | None
     scope: Scope
     mounts: Mapping[str, Path]
-    grader_tree: Path
+    mount_copies: Mapping[str, MountCopies]
+    folder: Path
+    grader_trees: Trees
     items: Callable[[Split], list[Item]]
     gpus: tuple[Gpu, ...] = ()
 
@@ -118,7 +122,7 @@ class Site:
         item_threads: int = USUAL_ITEM_THREADS,
     ) -> Launch:
         """A program in `tree`, with the mounts, and with the gateway if it has a grant."""
-        mounts = {f"UPSLOPE_MOUNT_{name.upper()}": str(path) for name, path in self.mounts.items()}
+        mounts = {mount_variable(name): str(path) for name, path in self.mounts.items()}
         # Or a check would import a copy of the seed that is installed in the environment.
         ours = {"PYTHONUNBUFFERED": "1", "PYTHONPATH": f"{tree}:{tree}/src"}
         ours |= thread_variables(self.experiment, item_threads, usable_cpus())
@@ -132,11 +136,16 @@ class Site:
             gpus=self.gpus,
         )
 
-    def scrub(self, text: str, tree: Path) -> str:
+    def scrub(self, text: str, tree: Path | None = None) -> str:
         """Takes this host's temporary paths out of a text, so that the same work gives the same prompts."""
+        folder = re.escape(str(self.folder))
         for name, path in self.mounts.items():
-            text = text.replace(str(path), f"$UPSLOPE_MOUNT_{name.upper()}")
-        return text.replace(f"{tree}/", "").replace(str(tree), ".")
+            text = text.replace(str(path), f"${mount_variable(name)}")
+            if name in self.mount_copies:
+                copy = rf"{folder}/copies/{name}/\d+/[^/]+" + ("" if path.is_dir() else "/" + re.escape(path.name))
+                text = re.sub(copy, f"${mount_variable(name)}", text)
+        trees = f"{folder}/{TREE_NAME.pattern}" + (f"|{re.escape(str(tree))}" if tree else "")
+        return re.sub(f"(?:{trees})(/?)", lambda found: "" if found[1] else ".", text)
 
     async def stock_trees(self) -> None:
         """A large repository's trees are made while the seed is scored, or before that if its scores are timings."""
@@ -147,6 +156,10 @@ class Site:
             stocking = self.trees.pool.stock(self.start.seed, each * min(budget.concurrency, patches or budget.trials))
             if self.experiment.is_timed:
                 await asyncio.shield(stocking)
+
+
+def mount_variable(name: str) -> str:
+    return f"UPSLOPE_MOUNT_{name.upper()}"
 
 
 @asynccontextmanager
@@ -168,16 +181,15 @@ async def open_site(
             for name, mount in start.mounts.items()
             if executes or mount.manifest
         }
+        copies = {}
         if executes:
             check_access((), experiment.services)
-            if experiment.grade.builtin and not experiment.run.openevolve:  # Those read none of the user's files.
-                (folder / "grader").mkdir()
-            else:
-                await asyncio.to_thread(repository.check_out, start.grader, folder / "grader")
+            (folder / "grader").mkdir()
             hidden = [*start.private, settings.home, settings.cache, *store.database.files, SHIPPED_DATA]
             for path in (mount.path for mount in start.mounts.values() if mount.path):
                 hidden += await asyncio.to_thread(secrets_under, path)
             sandbox = await _open_sandbox(start, experiment, repository, folder, hidden, settings.cache)
+            copies = await asyncio.to_thread(_copies_of, mounts, hidden, experiment, folder, _owner_for(sandbox))
         trees = _open_trees(repository, folder, sandbox)
         withheld = await asyncio.to_thread(WithheldFiles, run, start, store, repository)
         site = Site(
@@ -192,7 +204,9 @@ async def open_site(
             opened_sandbox=sandbox,
             scope=Scope(experiment.scope),
             mounts=mounts,
-            grader_tree=folder / "grader",
+            mount_copies=copies,
+            folder=folder,
+            grader_trees=_open_trees(repository, folder / "grader", sandbox),
             items=cache(lambda split: load_items(store, start.splits[split].items)),
         )
         async with aclosing(trees):
@@ -201,11 +215,22 @@ async def open_site(
 
 
 def _open_trees(repository: Repository, folder: Path, sandbox: Sandbox | None) -> Trees:
-    owner = None
-    if sandbox and sandbox.kind == "docker" and not os.getuid():
-        # Or each launch would hand every file over, and so make it look changed.
-        owner = NOBODY, NOBODY
-    return Trees(repository, folder, confined=bool(sandbox and sandbox.kind != "none"), owner=owner)
+    return Trees(repository, folder, confined=bool(sandbox and sandbox.kind != "none"), owner=_owner_for(sandbox))
+
+
+def _owner_for(sandbox: Sandbox | None) -> tuple[int, int] | None:
+    """Or each launch of a container would hand every file over, and so make it look changed."""
+    return (NOBODY, NOBODY) if sandbox and sandbox.kind == "docker" and not os.getuid() else None
+
+
+def _copies_of(
+    mounts: Mapping[str, Path], hidden: list[Path], experiment: Experiment, folder: Path, owner: tuple[int, int] | None
+) -> dict[str, MountCopies]:
+    copies = {}
+    for name, path in mounts.items():
+        if entries := entries_to_copy(name, path.resolve(), hidden, experiment.sandbox.disk_gb * 2**30):
+            copies[name] = MountCopies(path.resolve(), entries, folder / "copies" / name, owner)
+    return copies
 
 
 async def _open_sandbox(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from upslope_workers.evaluation.answer import Answer, Cause
+from upslope_workers.workspace.trees import TREE_NAME
 
 # Another item of the same process may have used up what this one lacked.
 _EXHAUSTED = ("ENOMEM", "ENOSPC", "EDQUOT", "EFBIG", "EMFILE", "EAGAIN")
@@ -37,10 +38,10 @@ def ran_out(answer: Answer) -> bool:
     return any(cause.code in _EXHAUSTED for cause in _causes(answer))
 
 
-def sandbox_caused(answer: Answer, tree: Path, files: Path) -> bool:
-    """`tree` is where the program ran, and `files` the folder that holds its items' files."""
+def sandbox_caused(answer: Answer, trees: Path, files: Path) -> bool:
+    """`trees` is the folder that holds the program's tree, and `files` the one that holds its items' files."""
     return answer.ending in ("limit", "long line") or any(
-        _may_exist_outside(cause.path, tree, files) if cause.code == "ENOENT" else cause.code in _SANDBOX_CODES
+        _may_exist_outside(cause.path, trees, files) if cause.code == "ENOENT" else cause.code in _SANDBOX_CODES
         for cause in _causes(answer)
     )
 
@@ -55,9 +56,12 @@ def _causes(answer: Answer) -> Iterator[Cause]:
         yield from (Cause(code, next(iter(quoted), None)) for words, code in _WORDS.items() if words in line.lower())
 
 
-def _may_exist_outside(missing: str | None, tree: Path, files: Path) -> bool:
+def _may_exist_outside(missing: str | None, trees: Path, files: Path) -> bool:
     """A bare word may name a program. The seed has all of the repository's files, so a missing one is a mistake."""
     if missing is None or not ("/" in missing or "." in missing):
         return True
-    path = Path(os.path.normpath(tree / missing))
-    return not (path.is_relative_to(tree) or path.is_relative_to(files))
+    path = Path(os.path.normpath(missing))
+    if not path.is_absolute():
+        return path.parts[:1] == ("..",)
+    is_in_a_tree = path.is_relative_to(trees) and TREE_NAME.match(str(path.relative_to(trees)))
+    return not (is_in_a_tree or path.is_relative_to(files))

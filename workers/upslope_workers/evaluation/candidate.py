@@ -2,20 +2,28 @@
 
 import asyncio
 import itertools
-from collections.abc import Iterator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from upslope_evidence.errors import TrialError
-from upslope_evidence.experiment import Program
+from upslope_evidence.experiment import Program, Workflow
 from upslope_evidence.records import Hash
 from upslope_workers.evaluation.answer import Answer
 from upslope_workers.evaluation.attribution import Attribution
+from upslope_workers.evaluation.build import built_tree
 from upslope_workers.evaluation.channel import Calling, Channel, Start
-from upslope_workers.evaluation.launches import PROGRAMS, concurrency_of, fields_of, for_one_item, launch_of
+from upslope_workers.evaluation.launches import (
+    PROGRAMS,
+    concurrency_of,
+    fields_of,
+    for_one_item,
+    launch_of,
+    with_layers,
+)
 from upslope_workers.evaluation.lazy_start import split_off_startup
 from upslope_workers.evaluation.retries import ATTEMPTS, Retries
 from upslope_workers.evaluation.script import Script
@@ -42,15 +50,13 @@ class Candidate:
     item alone, whose calls are then sorted.
     """
 
-    def __init__(
-        self, site: Site, job: EvaluateJob, folder: Path, tree: Path, grant: Grant, *, may_start_lazily: bool
-    ) -> None:
+    def __init__(self, site: Site, job: EvaluateJob, folder: Path, grant: Grant, *, may_start_lazily: bool) -> None:
         experiment = site.experiment
         self.folder = folder
         self._site = site
         self._job = job
-        self._tree = tree
         self._run = experiment.run
+        self._program = _program_of(experiment.run)
         self._inputs = _new_folder(folder, "inputs")
         self._outputs = _new_folder(folder, "outputs")
         self._is_one_sample = experiment.data is None or site.start.task is not None
@@ -152,35 +158,46 @@ class Candidate:
         if not self._run.script:
             async with aclosing(self._open_channel(inputs, outputs, name)) as channel:
                 return await channel.ask(request)
-        shell = self._run.model_copy(update={"command": self._run.script})
-        launch_in = partial(self._launch, shell, inputs=inputs, outputs=outputs, owner=name)
-        tree = self._tree if self._run.build else self._job.revision
         async with self.attribution.item(name) as usage:
-            script = Script(self._site, tree, launch_in, partial(self.attribution.grant.waited_seconds, name))
-            answer = await script.ask(request)
+            launcher = partial(self._launch, inputs, outputs, name)
+            answer = await Script(self._site, launcher, partial(self.attribution.grant.waited_seconds, name)).ask(
+                request
+            )
         return replace(answer, usage=usage)
 
     def _open_channel(self, inputs: Path, outputs: Path, owner: str | None) -> Channel:
-        site = self._site
-        program: Program = self._run
-        tree = self._tree
-        if self._run.openevolve:
-            # The evaluator loads the program into its own process, so the two share a sandbox.
-            path = next(path for path in site.repository.files(site.start.seed) if path in site.scope)
-            env = {"PYTHONPATH": str(PROGRAMS), "UPSLOPE_EVALUATOR": self._run.openevolve}
-            env |= self._run.env | {"UPSLOPE_PROGRAM": str(self._tree / path)}
-            program = self._run.model_copy(update={"python": "openevolve_task:evaluate", "env": env, "concurrency": 1})
-            tree = site.grader_tree
         return Channel(
-            site.sandbox,
-            self._launch(program, tree, inputs=inputs, outputs=outputs, owner=owner),
-            program,
+            self._site.sandbox,
+            partial(self._launch, inputs, outputs, owner),
+            self._program,
             Calling(self.attribution, self._retries, owner),
             warm_ups=self._warm_ups(inputs, outputs) if self._warms_up else None,
             on_start=lambda start: self._starts.append(start),
         )
 
-    def _launch(self, program: Program, tree: Path, *, inputs: Path, outputs: Path, owner: str | None) -> Launch:
+    @asynccontextmanager
+    async def _launch(self, inputs: Path, outputs: Path, owner: str | None) -> AsyncIterator[Launch]:
+        """Each process has a tree of its own, so that it finds nothing that another has written or locked."""
+        site, env, readable = self._site, self._variables(), [inputs]
+        async with AsyncExitStack() as stack:
+            tree = await stack.enter_async_context(
+                built_tree(site, self._job.revision, writable=not self._run.openevolve)
+            )
+            if self._run.openevolve:
+                # The evaluator loads the program into its own process, so the two share a sandbox.
+                path = next(path for path in site.repository.files(site.start.seed) if path in site.scope)
+                env["UPSLOPE_PROGRAM"] = str(tree / path)
+                readable.append(tree)
+                tree = (await stack.enter_async_context(site.grader_trees.lend(site.start.grader, writable=True))).path
+            writable = [outputs] if self._run.output_files else []
+            launch = launch_of(
+                site, self._program, tree, env=env, readable=readable, writable=writable, grant=self.attribution.grant
+            )
+            yield await stack.enter_async_context(
+                with_layers(site, launch if owner is None else for_one_item(launch, owner))
+            )
+
+    def _variables(self) -> dict[str, str]:
         experiment = self._site.experiment
         env = {}
         if models := experiment.models.workflow:
@@ -189,22 +206,20 @@ class Candidate:
             env["PYTHONHASHSEED"] = str(self._job.stream % 2**32)
         if self._job.stream and experiment.data:
             env["UPSLOPE_STREAM"] = str(self._job.stream)
-        launch = launch_of(
-            self._site,
-            program,
-            tree,
-            env=env | program.env,
-            readable=[inputs, self._tree] if self._run.openevolve else [inputs],
-            writable=[outputs] if self._run.output_files else [],
-            grant=self.attribution.grant,
-        )
-        return launch if owner is None else for_one_item(launch, owner)
+        return env | self._program.env
 
     def _warm_ups(self, inputs: Path, outputs: Path) -> Iterator[Request]:
         """The last train items, over and over, since a trial is first tried on the first ones."""
         for item in itertools.cycle(reversed(self._site.items("train")[-ATTEMPTS:])):
             fields = fields_of(self._site, item, _new_folder(inputs, STARTUP), with_labels=False)
             yield self._request(STARTUP, fields, outputs)
+
+
+def _program_of(run: Workflow) -> Program:
+    if run.openevolve:
+        env = {"PYTHONPATH": str(PROGRAMS), "UPSLOPE_EVALUATOR": run.openevolve} | run.env
+        return run.model_copy(update={"python": "openevolve_task:evaluate", "env": env, "concurrency": 1})
+    return run.model_copy(update={"command": run.script}) if run.script else run
 
 
 def _new_folder(parent: Path, name: str) -> Path:

@@ -11,10 +11,11 @@ from functools import partial
 from upslope_evidence.experiment import Program
 from upslope_workers.evaluation.answer import Answer, StartError
 from upslope_workers.evaluation.attribution import Attribution, startup_name
+from upslope_workers.evaluation.launches import Launcher
 from upslope_workers.evaluation.retries import ATTEMPTS, PAUSES_SECONDS, Retries
 from upslope_workers.evaluation.session import Request, Session
 from upslope_workers.evaluation.usage import Usage
-from upslope_workers.sandbox import Launch, Sandbox
+from upslope_workers.sandbox import Sandbox
 from upslope_workers.watch import cancel
 
 LEAST_LOADING_SECONDS = 60
@@ -48,7 +49,7 @@ class Channel:
     def __init__(
         self,
         sandbox: Sandbox,
-        launch: Launch,
+        launcher: Launcher,
         program: Program,
         calling: Calling | None = None,
         *,
@@ -56,7 +57,7 @@ class Channel:
         on_start: Callable[[Start], None] = lambda _: None,
     ) -> None:
         self._is_function = program.python is not None
-        self._open = partial(Session, sandbox, launch, says_ready=self._is_function)
+        self._open = partial(Session, sandbox, launcher, says_ready=self._is_function)
         self._timeout_seconds = program.timeout_seconds
         self._calling = calling
         self._startup_name = startup_name(calling.owner if calling else None)

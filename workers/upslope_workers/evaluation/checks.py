@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from upslope_evidence.records import Revision
+from upslope_workers.evaluation.launches import with_layers
 from upslope_workers.sandbox import run_command
 from upslope_workers.site import Site
 
@@ -23,7 +24,8 @@ async def run_checks(site: Site, revision: Revision) -> FailedCheck | None:
         tree = lent.path
         for check in site.experiment.checks:
             launch = site.launch(["sh", "-c", check.command], tree, writable=[tree], env=site.experiment.run.env)
-            finished = await run_command(site.sandbox, launch, timeout_seconds=check.timeout_seconds)
+            async with with_layers(site, launch) as layered:
+                finished = await run_command(site.sandbox, layered, timeout_seconds=check.timeout_seconds)
             if finished.problem:
                 output = site.scrub(finished.output, tree).strip()
                 was_cut_off = not finished.problem.startswith("exited")

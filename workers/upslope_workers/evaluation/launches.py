@@ -1,19 +1,25 @@
 """How each of an evaluation's programs is started, and how an item is laid out for it."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from upslope_evidence.errors import OutageError
 from upslope_evidence.experiment import Experiment, Program
 from upslope_evidence.records import Hash, Item
 from upslope_workers.evaluation.answer import MAX_LINE_BYTES
 from upslope_workers.gateway import Grant
 from upslope_workers.sandbox import GATEWAY_URL, Launch
-from upslope_workers.site import Site
+from upslope_workers.sandbox.running import finish
+from upslope_workers.site import Site, mount_variable
 from upslope_workers.workspace.folders import restore_folder
 
 PROGRAMS = Path(__file__).parent / "programs"
+# Gives a launch, and holds the folders that it may write in until its process has ended.
+Launcher = Callable[[], AbstractAsyncContextManager[Launch]]
 
 
 def concurrency_of(program: Program, experiment: Experiment) -> int:
@@ -49,6 +55,25 @@ def launch_of(
         grant=grant if can_call else None,
         item_threads=concurrency_of(program, site.experiment),
     )
+
+
+@asynccontextmanager
+async def with_layers(site: Site, launch: Launch) -> AsyncIterator[Launch]:
+    """Lets the program write in its tree, which must be its alone, and in copies of the mounts that hold databases."""
+    writable = list(dict.fromkeys([*launch.writable, launch.cwd]))
+    env = dict(launch.env)
+    with ExitStack() as stack:
+        for name, copies in site.mount_copies.items():
+            lending = asyncio.ensure_future(asyncio.to_thread(stack.enter_context, copies.lend()))
+            try:
+                await finish(lending)
+            except OSError as error:
+                raise OutageError(f"The mount {name} cannot be copied to {site.cache}: {error}") from error
+            folder, mount = lending.result()
+            writable.append(folder)
+            env[mount_variable(name)] = str(mount)
+        readable = [path for path in launch.readable if path != launch.cwd]
+        yield replace(launch, readable=readable, writable=writable, env=env)
 
 
 def for_one_item(launch: Launch, name: str) -> Launch:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -13,7 +12,7 @@ from upslope_evidence.events import ItemsScored
 from upslope_evidence.records import Cost, Trace
 from upslope_workers.evaluation.answer import Answer, StartError
 from upslope_workers.evaluation.blame import sandbox_caused
-from upslope_workers.evaluation.build import built_tree
+from upslope_workers.evaluation.build import build
 from upslope_workers.evaluation.candidate import Candidate
 from upslope_workers.evaluation.channel import Start
 from upslope_workers.evaluation.grades import read_grade
@@ -69,10 +68,10 @@ async def run_items(
             )
             for role, models in sides
         ]
-        tree = await stack.enter_async_context(built_tree(site, job.revision))
-        candidate = Candidate(site, job, folder, tree, workflow, may_start_lazily=may_start_lazily)
+        await build(site, job.revision)
+        candidate = Candidate(site, job, folder, workflow, may_start_lazily=may_start_lazily)
         grading = Grading(site, folder, judge, is_replay=job.is_replay)
-        pipeline = _Pipeline(site, job, tree, candidate, grading, (workflow, judge))
+        pipeline = _Pipeline(site, job, candidate, grading, (workflow, judge))
         await stack.enter_async_context(aclosing(pipeline))
         work = pipeline.run(batches or [job.items], take, make_room)
         _, seconds = await supervise(work, job.allowance.trial_seconds, workflow, judge)
@@ -81,11 +80,10 @@ async def run_items(
 
 class _Pipeline:
     def __init__(
-        self, site: Site, job: EvaluateJob, tree: Path, candidate: Candidate, grading: Grading, grants: Sequence[Grant]
+        self, site: Site, job: EvaluateJob, candidate: Candidate, grading: Grading, grants: Sequence[Grant]
     ) -> None:
         self._site = site
         self._job = job
-        self._tree = tree
         self._grants = grants
         self._is_solve = site.start.task is not None
         self._candidate = candidate
@@ -139,18 +137,18 @@ class _Pipeline:
         try:
             answer, files = await self._candidate.produce(place)
         except StartError as crash:
-            raise StartError(self._scrub(str(crash)), by_vendor=crash.by_vendor) from None
+            raise StartError(self._site.scrub(str(crash)), by_vendor=crash.by_vendor) from None
         cost = answer.usage.cost + Cost(seconds=answer.seconds)
         return Result(
             item=place,
             output=answer.output,
             metrics={"seconds": cost.seconds, "tokens": cost.tokens, "usd": cost.usd},
             error=await self._error_of(answer),
-            log=self._scrub(answer.log),
+            log=self._site.scrub(answer.log),
             calls=_records(answer.usage.calls),
             files=files,
             excuse=answer.excuse,
-            excused=bool(answer.excuse) or sandbox_caused(answer, self._tree, self._candidate.folder),
+            excused=bool(answer.excuse) or sandbox_caused(answer, self._site.folder, self._candidate.folder),
             size_bytes=answer.size_bytes,
             stalled=answer.ending == "stall",
         )
@@ -161,7 +159,7 @@ class _Pipeline:
             _, reply = await asyncio.to_thread(readable, self._site.store.blobs, answer.usage.refusal)
             reason = clip(reply.removeprefix("[error] "), MAX_REFUSAL_CHARACTERS)
             return f"{answer.usage.refusal.model} refused one of its calls: {reason}"
-        return answer.explained_error and self._scrub(answer.explained_error)
+        return answer.explained_error and self._site.scrub(answer.explained_error)
 
     def _graded(self, result: Result, grade: Grade) -> Result:
         update: dict[str, Any] = {
@@ -176,9 +174,6 @@ class _Pipeline:
             except ValueError as error:
                 problem = str(error)
         return result.model_copy(update=update | {"error": f"its output could not be graded: {problem}"})
-
-    def _scrub(self, text: str) -> str:
-        return self._site.scrub(self._site.scrub(text, self._tree), self._site.grader_tree)
 
 
 def _startup_of(start: Start) -> tuple[Cost, Records]:

@@ -3,45 +3,27 @@
 import asyncio
 import json
 from collections.abc import Callable
-from contextlib import AsyncExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from upslope_evidence.records import Revision
 from upslope_workers.evaluation.answer import MAX_LINE_BYTES, MAX_TEXT_CHARACTERS, Answer, Ending
+from upslope_workers.evaluation.launches import Launcher
 from upslope_workers.sandbox import Launch
 from upslope_workers.site import Site
 from upslope_workers.watch import Stopwatch, cancel, together
 
 
 class Script:
-    """Scripts write beside their code, so each item gets a fresh tree to write in, unless a built one is given."""
-
-    def __init__(
-        self,
-        site: Site,
-        tree: Path | Revision,
-        launch_in: Callable[[Path], Launch],
-        waited: Callable[[], float],
-    ) -> None:
+    def __init__(self, site: Site, launcher: Launcher, waited: Callable[[], float]) -> None:
         self._site = site
-        self._tree = tree
-        self._launch_in = launch_in
+        self._launcher = launcher
         self._waited = waited
 
     async def ask(self, request: dict[str, Any]) -> Answer:
         """Raises OutageError if the sandbox itself fails."""
-        async with AsyncExitStack() as stack:
-            if isinstance(self._tree, Path):
-                launch = self._launch_in(self._tree)
-            else:
-                tree = await stack.enter_async_context(self._site.trees.lend(self._tree, writable=True))
-                launch = self._launch_in(tree.path)
-                launch = replace(launch, writable=[*launch.writable, tree.path])
-            if not self._site.experiment.data:
-                launch = replace(launch, env={**launch.env, "UPSLOPE_SEED": str(request["item"]["seed"])})
-            return await self._run(launch, request["item"])
+        seed = {} if self._site.experiment.data else {"UPSLOPE_SEED": str(request["item"]["seed"])}
+        async with self._launcher() as launch:
+            return await self._run(replace(launch, env={**launch.env, **seed}), request["item"])
 
     async def _run(self, launch: Launch, item: dict[str, Any]) -> Answer:
         limit_seconds, printed, noise = self._site.experiment.run.timeout_seconds, bytearray(), bytearray()
@@ -60,7 +42,7 @@ class Script:
             finally:
                 await cancel(reading)
             ended = await process.wait() if in_time else None
-        output, log = (self._site.scrub(each.decode(errors="replace"), launch.cwd) for each in (printed, noise))
+        output, log = (self._site.scrub(each.decode(errors="replace")) for each in (printed, noise))
         if ended and not (ended.status or ended.limit):
             return Answer(output=output, log=log.strip(), seconds=seconds, size_bytes=len(printed))
         problem = (ended.limit or f"exited with status {ended.status}") if ended else f"ran past {limit_seconds:g} s"

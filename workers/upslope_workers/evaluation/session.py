@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from upslope_evidence.errors import UpslopeError
+from upslope_evidence.errors import OutageError, UpslopeError
 from upslope_workers.evaluation.answer import (
     MAX_LINE_BYTES,
     MAX_TEXT_CHARACTERS,
@@ -18,7 +18,8 @@ from upslope_workers.evaluation.answer import (
     read_answer,
 )
 from upslope_workers.evaluation.blame import ran_out
-from upslope_workers.sandbox import Launch, Process, Sandbox
+from upslope_workers.evaluation.launches import Launcher
+from upslope_workers.sandbox import Process, Sandbox
 from upslope_workers.text import clip
 from upslope_workers.watch import Stopwatch, cancel
 
@@ -32,7 +33,7 @@ class Session:
     A `retired` session takes no more items, and its process ends when those that it has are done.
     """
 
-    def __init__(self, sandbox: Sandbox, launch: Launch, *, says_ready: bool) -> None:
+    def __init__(self, sandbox: Sandbox, launcher: Launcher, *, says_ready: bool) -> None:
         self.retired = False
         self.excuse: str | None = None
         self.has_answered = False
@@ -40,16 +41,19 @@ class Session:
         self._says_ready = says_ready
         self._is_loading = False
         self._process: Process | None = None
+        self._has_folders = asyncio.Event()
         self._ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._failure: UpslopeError | None = None
         self._ending: Answer | None = None
         self._pending: dict[str, asyncio.Future[Answer]] = {}
         self._sent_items = 0
         self._noise = b""
-        self.task = asyncio.create_task(self._live(sandbox, launch))
+        self.task = asyncio.create_task(self._live(sandbox, launcher))
+        self.task.add_done_callback(lambda _: self._has_folders.set())
 
     async def load(self, limit_seconds: float, waited: Callable[[], float]) -> None:
         """Waits until it is ready. Raises StartError, or OutageError if the sandbox itself fails."""
+        await self._has_folders.wait()  # That may take a build, which has its own time limit.
         if not await Stopwatch(waited).allows(self._ready, limit_seconds):
             raise StartError(f"it was still loading after {limit_seconds:g} s\n{self._log()}".strip())
         if self._failure:
@@ -90,9 +94,10 @@ class Session:
         """How the process ended, if it has."""
         return self._ending.error if self._ending else None
 
-    async def _live(self, sandbox: Sandbox, launch: Launch) -> None:
+    async def _live(self, sandbox: Sandbox, launcher: Launcher) -> None:
         try:
-            async with sandbox.start(launch) as process:
+            async with launcher() as launch, sandbox.start(launch) as process:
+                self._has_folders.set()
                 self._process = process
                 self.began = time.monotonic()
                 if not self._says_ready:
@@ -102,6 +107,8 @@ class Session:
                 self._end()
         except UpslopeError as error:
             self._failure = error
+        except OSError as error:
+            self._failure = OutageError(f"A sandbox's files cannot be written or read: {error}")
         finally:
             self._end()
 

@@ -1,6 +1,7 @@
 """A run's trees on this host. Each is lent to one job at a time, and holds nothing of the job before."""
 
 import asyncio
+import re
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -10,12 +11,13 @@ from pathlib import Path
 from upslope_evidence.errors import UpslopeError
 from upslope_evidence.records import Revision
 from upslope_workers.sandbox.running import finish
-from upslope_workers.scratch import remove
 from upslope_workers.workspace.repository import File, Repository
 from upslope_workers.workspace.tree import Tree
 
 # The verdict goes back and forth between the seed and the finalists.
 KEPT_BUILDS = 4
+# The folder of a tree, below that of its run.
+TREE_NAME = re.compile(r"(?:grader/)?tree\d+")
 NO_EXTRAS: Mapping[str, File] = {}
 
 
@@ -47,13 +49,14 @@ class Trees:
     ) -> AsyncIterator[Tree]:
         """Every sandbox that was given the tree must have ended when the block does.
 
-        One that is `to_build` may come with `built` set. If not, the borrower builds in it and sets that.
+        One that is `to_build` may come with `built` set. If not, the borrower builds in it and calls `keep_build`.
         """
         taking = asyncio.ensure_future(asyncio.to_thread(self._take, revision, extras, to_build))
         try:
             await finish(taking)
-            taking.result().may_have_changed = writable or to_build or not self._confined
-            yield taking.result()
+            tree = taking.result()
+            tree.may_have_changed = writable or (to_build and not tree.built) or not self._confined
+            yield tree
         finally:
             if not taking.exception():
                 self._give_back(taking.result())
@@ -90,19 +93,22 @@ class Trees:
             ready = [tree for tree in builds if to_build and tree.built == revision.commit and tree.extras == extras]
             plain = [tree for tree in self._idle if not tree.built]
             plain.sort(key=lambda tree: (len(tree.extras) != len(extras), tree.may_have_changed))
-            if tree := next(iter(ready or plain or builds[: -KEPT_BUILDS + 1]), None):
+            recent = list(dict.fromkeys(tree.built for tree in reversed(builds)))[: KEPT_BUILDS - 1]
+            old = [tree for tree in builds if tree.built not in recent or (tree.built == revision.commit and to_build)]
+            if tree := next(iter(ready or plain or old), None):
                 self._idle.remove(tree)
-        if ready:
-            return ready[0]
         if tree is None:
             return self._make(revision, extras)
         try:
             with tree.lock:
                 tree.loans += 1
                 tree.extras = extras
-                tree.move_to(revision)
+                if not ready:
+                    tree.move_to(revision)
+                elif tree.may_have_changed:
+                    tree.reset()
         except (OSError, RecursionError, UpslopeError):  # What was left in it is beyond tidying.
-            remove(tree.path)
+            tree.remove()
             return self._make(revision, extras)
         return tree
 
