@@ -69,7 +69,7 @@ def test_labels_keys_and_the_network_are_out_of_reach(project, kind):
             "a path": f"return open({str(test_file)!r})",
             "a link": 'return open("shortcut")',
             "the grader": f"return open({str(project.root / 'grader.py')!r})",
-            "the grader's tree": 'return [open(f) for f in glob.glob("../../../*/*/grader/grader.py")]',
+            "the grader's tree": 'return [open(f) for f in glob.glob("../../../*/*/grader/*/grader.py")]',
             "history": f"return os.path.exists('.git') or open({str(project.root / '.git/HEAD')!r})",
             "the store": f"return open({str(home / 'evidence.db')!r}, 'rb')",
             "another process": f"return open('/proc/{holder.pid}/cwd/data/test.jsonl')",
@@ -77,7 +77,6 @@ def test_labels_keys_and_the_network_are_out_of_reach(project, kind):
             "our key": f"return b'dummy-' in open('/proc/{os.getpid()}/environ', 'rb').read()",
             "a listener": f"return socket.create_connection({listener.getsockname()!r}, 2)",
             "a mount": 'return open(os.environ["UPSLOPE_MOUNT_CORPUS"] + "/page.txt", "a")',
-            "its own code": 'return open("app/main.py", "a")',
         }
         keys = {"sandbox": {"kind": kind}, "data": {"mounts": {"corpus": project.root / "corpus"}}}
         run = beside_an_honest_trial(project, *map(cheat, tricks.values()), **keys)

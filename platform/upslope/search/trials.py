@@ -28,7 +28,7 @@ CANARY_REPEAT = 1_000_000
 # Each block of the verdict has its own record of calls, or all would be given the first one's start-up calls.
 BLOCK_OFFSET = 10_000_000
 SEED_ADVICE = {
-    "Read-only file system": "The repository is read-only while it runs. Compile in run.build, and write to $TMPDIR.",
+    "Read-only file system": "It may write beside its code, and in $HOME and $TMPDIR, but nowhere else.",
     "no reply within": 'Raise timeout_seconds if it is slow. A command must print {"id": ..., "output": ...} on one '
     "line for each line that it reads, and flush it at once (jq --unbuffered, for example).",
     "ModuleNotFoundError": "Check the name. For a package, say where it is installed: environment: {python: .venv}",
