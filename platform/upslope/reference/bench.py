@@ -21,7 +21,7 @@ from upslope_evidence.journal import Journal
 from upslope_evidence.records import SEED, Hash, Trace
 from upslope_evidence.store import Store
 from upslope_workers.evaluation.answer import Answer, StartError
-from upslope_workers.evaluation.build import built_tree
+from upslope_workers.evaluation.build import build
 from upslope_workers.evaluation.candidate import Candidate
 from upslope_workers.evaluation.grades import read_grade
 from upslope_workers.evaluation.grading import Grading
@@ -99,8 +99,8 @@ class Bench:
             folder = stack.enter_context(scratch(site.cache))
             workflow = await stack.enter_async_context(grant("workflow", models=experiment.models.workflow))
             judge = await stack.enter_async_context(grant("judge", models=[experiment.models.of("judge")]))
-            tree = await stack.enter_async_context(built_tree(site, job.revision))
-            candidate = Candidate(staged, job, folder, tree, workflow, may_start_lazily=False)
+            await build(site, job.revision)
+            candidate = Candidate(staged, job, folder, workflow, may_start_lazily=False)
             await stack.enter_async_context(aclosing(candidate))
             grading = await stack.enter_async_context(aclosing(Grading(site, folder, judge, is_replay=True)))
             merits: Merits = {}
