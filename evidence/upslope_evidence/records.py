@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from upslope_evidence.base import Section
 from upslope_evidence.editing import Breadth, Kind, Risk
@@ -110,12 +112,22 @@ class HiddenFiles(Section):
     barred: dict[str, BarReason] = {}
 
 
+class Locale(Section):
+    """The owner's TZ, LANG and LC_ variables. `installed` are those of the values that the owner's machine has."""
+
+    variables: dict[
+        Annotated[str, Field(pattern=r"^(TZ|LANG|LANGUAGE|LC_[A-Z]+)$")], Annotated[str, Field(pattern=r"^[^\x00]*$")]
+    ] = {}
+    installed: tuple[str, ...] = ()
+
+
 class Origin(Section):
     """Where the seed came from. `head` is None for a plain folder; `prefix` leads from git's top folder to `repo`.
 
     `sources` are the experiment's own files in `repo`, which the seed leaves out. `gaps` says, in sentences, what else
     a sandbox will lack that the user may expect there. `from_env_files` names the variables that were added to the
-    `env` of `run`, `grade` and `execute`. `masked` has the first key of each file that held any.
+    `env` of `run`, `grade` and `execute`. `masked` has the first key of each file that held any. `import_path` has the
+    folders of `repo` on the workflow's PYTHONPATH, and the blob `times` the files' modification times.
     """
 
     head: str | None
@@ -128,6 +140,9 @@ class Origin(Section):
     env_files: tuple[EnvRecord, ...] = ()
     from_env_files: dict[str, tuple[str, ...]] = {}
     masked: tuple[MaskedKey, ...] = ()
+    import_path: tuple[str, ...] = ("", "src")
+    locale: Locale = Locale()
+    times: Hash | None = None
 
 
 class Kept(Section):

@@ -34,6 +34,7 @@ def references_of(event: ev.Event) -> list[Reference]:
             return [
                 Reference(event.seed.pack, "the seed's code"),
                 Reference(event.grader.pack, "the grader's code"),
+                Reference(event.origin.times, "the files' times"),
                 *(Reference(data.items, f"the {split} split", "items") for split, data in event.splits.items()),
                 *(Reference(mount.manifest, f"the mount {name}", "files") for name, mount in event.mounts.items()),
                 *(Reference(patch, f"the patch {name}") for name, patch in event.patches),

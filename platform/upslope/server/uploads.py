@@ -31,6 +31,7 @@ from upslope_evidence.events import RunStarted
 from upslope_evidence.experiment import Experiment, Split
 from upslope_evidence.records import Hash, Item, Origin, Revision
 from upslope_workers.evaluation.builtin import grader_of
+from upslope_workers.workspace.file_times import FileTimes
 from upslope_workers.workspace.git import GitError
 from upslope_workers.workspace.repository import Repository
 from upslope_workers.workspace.worktree import MAX_PATCH_BYTES
@@ -67,6 +68,9 @@ def receive(upload: IO[bytes], owner: str, policy: Policy, blobs: Blobs, folder:
         *(each.items for each in splits.values()),
     }
     inbox.kept |= {digest for _, digest in sent.patches}
+    if sent.origin.times:
+        inbox.parse(FileTimes, sent.origin.times, "its files' times")
+        inbox.kept.add(sent.origin.times)
     for digest in inbox.kept:
         blobs.put(inbox.get(digest))
     return RunStarted(
@@ -138,6 +142,8 @@ def _check_origin(origin: Origin) -> None:
         _refuse("the commit that it starts from is not a hash")
     for path in (*origin.uncommitted, *origin.withheld, *origin.hidden.barred, *origin.sources, f"{origin.prefix}file"):
         _check_paths([path], tracked=True)
+    for folder in filter(None, origin.import_path):
+        _check_paths([folder], tracked=True)
     if origin.prefix and not origin.prefix.endswith("/"):
         _refuse("its place in the repository is not a folder")
 
