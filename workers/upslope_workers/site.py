@@ -7,7 +7,7 @@ import shutil
 import sysconfig
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -24,13 +24,16 @@ from upslope_evidence.store import Store
 from upslope_workers.capacity import usable_cpus
 from upslope_workers.gateway import Gateway, Grant, Permit, check_access
 from upslope_workers.jobs import Allowance, EvaluateJob, Job
+from upslope_workers.load import Load
 from upslope_workers.sandbox import GATEWAY_URL, Launch, Sandbox, open_sandbox
 from upslope_workers.sandbox.cuda import check_kind
 from upslope_workers.sandbox.layout import NOBODY
+from upslope_workers.sandbox.locales import locale_variables
 from upslope_workers.sandbox.threads import USUAL_ITEM_THREADS, thread_variables
 from upslope_workers.scratch import scratch
 from upslope_workers.stand_ins import with_gateway
 from upslope_workers.workspace.databases import MountCopies, entries_to_copy
+from upslope_workers.workspace.file_times import FileTimes, set_times
 from upslope_workers.workspace.folders import open_mount, secrets_under
 from upslope_workers.workspace.repository import Repository
 from upslope_workers.workspace.scope import Scope
@@ -60,6 +63,8 @@ class Site:
     folder: Path
     grader_trees: Trees
     items: Callable[[Split], list[Item]]
+    locale: Mapping[str, str]
+    load: Load = field(default_factory=Load)
     gpus: tuple[Gpu, ...] = ()
 
     @property
@@ -120,18 +125,22 @@ class Site:
         env: Mapping[str, str] | None = None,
         grant: Grant | None = None,
         item_threads: int = USUAL_ITEM_THREADS,
+        is_workflow: bool = False,
     ) -> Launch:
         """A program in `tree`, with the mounts, and with the gateway if it has a grant."""
         mounts = {mount_variable(name): str(path) for name, path in self.mounts.items()}
-        # Or a check would import a copy of the seed that is installed in the environment.
-        ours = {"PYTHONUNBUFFERED": "1", "PYTHONPATH": f"{tree}:{tree}/src"}
+        # The workflow imports as it does for its owner. Other programs must not find an installed copy of the seed.
+        folders = [*self.start.origin.import_path, *(() if is_workflow else ("", "src"))]
+        search_path = [(env or {}).get("PYTHONPATH"), *(str(tree / each) for each in folders)]
+        imports = {"PYTHONPATH": ":".join(dict.fromkeys(filter(None, search_path)))}
+        ours = {"PYTHONUNBUFFERED": "1", **self.locale}
         ours |= thread_variables(self.experiment, item_threads, usable_cpus())
         return Launch(
             argv=argv,
             cwd=tree,
             readable=[path for path in (tree, *self.mounts.values(), *readable) if path not in writable],
             writable=writable,
-            env=with_gateway({**ours, **(env or {}), **mounts}, grant.env(GATEWAY_URL) if grant else {}),
+            env=with_gateway({**ours, **(env or {}), **imports, **mounts}, grant.env(GATEWAY_URL) if grant else {}),
             gateway=self.gateway.socket if grant else None,
             gpus=self.gpus,
         )
@@ -182,7 +191,10 @@ async def open_site(
             if executes or mount.manifest
         }
         copies = {}
+        locale = {}
         if executes:
+            locale = locale_variables(start.origin.locale, experiment.run.env)
+            await asyncio.to_thread(_restore_times, start, store, repository, folder / "mounts")
             check_access((), experiment.services)
             (folder / "grader").mkdir()
             hidden = [*start.private, settings.home, settings.cache, *store.database.files, SHIPPED_DATA]
@@ -205,6 +217,7 @@ async def open_site(
             scope=Scope(experiment.scope),
             mounts=mounts,
             mount_copies=copies,
+            locale=locale,
             folder=folder,
             grader_trees=_open_trees(repository, folder / "grader", sandbox),
             items=cache(lambda split: load_items(store, start.splits[split].items)),
@@ -212,6 +225,14 @@ async def open_site(
         async with aclosing(trees):
             with closing(withheld):
                 yield site
+
+
+def _restore_times(start: RunStarted, store: Store, repository: Repository, mounts: Path) -> None:
+    if start.origin.times:
+        times = FileTimes.model_validate(store.blobs.get_json(start.origin.times))
+        repository.keep_times(start.grader, times.repository)
+        for name in (name for name, mount in start.mounts.items() if mount.manifest):
+            set_times(mounts / name, times.mounts.get(name, {}))
 
 
 def _open_trees(repository: Repository, folder: Path, sandbox: Sandbox | None) -> Trees:

@@ -12,6 +12,7 @@ from upslope.intake.answer_keys import TABLE_SUFFIXES, AnswerKeys, copies_among
 from upslope.intake.data import Row, read_splits, store_split
 from upslope.intake.files import gaps_among, survey, under
 from upslope.intake.grader import words_of
+from upslope.intake.import_path import import_path
 from upslope.intake.installed import installed_copies
 from upslope.intake.needs import environment_files
 from upslope.intake.openevolve import check_task
@@ -24,10 +25,12 @@ from upslope_evidence.blobs import Blobs
 from upslope_evidence.errors import InputError
 from upslope_evidence.events import RunStarted
 from upslope_evidence.experiment import SPLITS, AgentConfig, Experiment, Split
-from upslope_evidence.records import Hash, Revision, StoredMount
+from upslope_evidence.records import Hash, Locale, Revision, StoredMount
 from upslope_evidence.settings import Settings
 from upslope_workers.evaluation.hidden_tests import hidden_tests_of
+from upslope_workers.sandbox.locales import own_locale
 from upslope_workers.scratch import scratch
+from upslope_workers.workspace.file_times import FileTimes, times_of
 from upslope_workers.workspace.folders import files_under, fingerprint, store_folder
 from upslope_workers.workspace.git import git
 from upslope_workers.workspace.repository import Repository
@@ -80,6 +83,7 @@ def freeze(
             name: _freeze_mount(experiment, name, unmountable, keys, quoted, blobs) for name in experiment.all_mounts
         }
         left_out = set(listed) - set(public) - (set(files.grader) - roles.data - set(files.copies))
+        in_image = experiment.environment.image or experiment.environment.dockerfile
         return RunStarted(
             experiment=_portable(redaction.applied_to(experiment), public + sorted(roles.grader), private),
             owner=getpass.getuser(),
@@ -94,6 +98,9 @@ def freeze(
                     "hidden": files.hidden,
                     "sources": tuple(sorted(under(repo, paths, sources) - roles.grader)),
                     "gaps": origin.gaps + gaps + files.in_words(roles) + quoted.in_words(),
+                    "import_path": import_path(experiment, public),
+                    "locale": Locale() if in_image else own_locale(),
+                    "times": _store_times(experiment, [*public, *files.grader], mounts, blobs),
                     **redaction.record(),
                 }
             ),
@@ -181,6 +188,18 @@ def _freeze_mount(
     if is_small and not (mount.in_place or mount.fingerprint):
         return StoredMount(manifest=store_folder(blobs, mount.path, mount.path.name, masked_if_source))
     return StoredMount(path=mount.path, fingerprint=mount.fingerprint or fingerprint(mount.path))
+
+
+def _store_times(experiment: Experiment, paths: list[str], mounts: Mapping[str, StoredMount], blobs: Blobs) -> Hash:
+    times = FileTimes(
+        repository=times_of(experiment.repo, paths),
+        mounts={
+            name: times_of(experiment.all_mounts[name].path.parent, blobs.get_json(mount.manifest)["files"])
+            for name, mount in mounts.items()
+            if mount.manifest
+        },
+    )
+    return blobs.put_json(times.model_dump())
 
 
 def _portable(experiment: Experiment, snapshot: Sequence[str], private: Sequence[Path]) -> Experiment:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from upslope_evidence.errors import OutageError
-from upslope_evidence.experiment import Experiment, Program
+from upslope_evidence.experiment import Experiment, Program, Workflow
 from upslope_evidence.records import Hash, Item
 from upslope_workers.evaluation.answer import MAX_LINE_BYTES
 from upslope_workers.gateway import Grant
@@ -54,6 +54,7 @@ def launch_of(
         env=env,
         grant=grant if can_call else None,
         item_threads=concurrency_of(program, site.experiment),
+        is_workflow=isinstance(program, Workflow),
     )
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from upslope_evidence.blobs import Blobs
 from upslope_evidence.records import Revision
+from upslope_workers.workspace.file_times import set_time
 from upslope_workers.workspace.git import GitError, git, join_paths, split_paths
 
 # No configuration of the host's, and a fixed author and date, so that the same files always make the same commit.
@@ -45,6 +46,8 @@ class Repository:
         self._blobs = blobs
         self.seed = seed
         self._present: set[str] = set()
+        self._times: Mapping[str, int] = {}
+        self._timed: Mapping[str, File] = {}
         self.files = lru_cache(maxsize=16)(self._files)
         git("init", "--quiet", "--bare", "--template=", "--object-format=sha1", folder, cwd=folder.parent, env=ISOLATED)
         (folder / "info").mkdir()
@@ -149,6 +152,16 @@ class Repository:
     def add_file(self, content: bytes) -> File:
         """A file that trees can hold, though no commit does."""
         return File("100644", self.git("hash-object", "-w", "--stdin", stdin=content).decode().strip(), len(content))
+
+    def keep_times(self, revision: Revision, times: Mapping[str, int]) -> None:
+        """From now on, trees have these modification times on their folders, and on files that are as in `revision`."""
+        self._times, self._timed = times, self.files(revision)
+
+    def set_times(self, tree: Path, files: Mapping[str, File], folders: Iterable[str]) -> None:
+        """None of the `folders` may be a link."""
+        for name in (*(path for path, file in files.items() if self._timed.get(path) == file), *folders):
+            if name in self._times:
+                set_time(f"{tree}/{name}", self._times[name])
 
     def check_out(self, revision: Revision, tree: Path) -> None:
         tree.mkdir()

@@ -61,4 +61,5 @@ class Tree(Layer):
         self.repository.write(wanted, self.path)
         if products := self._products & (files | folders):
             copy_entries(products, self._saved_products, self.path)
+        self.repository.set_times(self.path, wanted, filter(self._is_real_folder, folders - self._products))
         return wanted.keys() | (products & files)

@@ -301,7 +301,7 @@ def main(target: str, concurrency: str, max_line_bytes: str) -> None:
     server = Server(int(max_line_bytes))
     sys.stdout = sys.stderr = ItemLog()
     sys.argv[1:] = []
-    sys.path[:1] = [os.getcwd(), os.path.abspath("src")]  # noqa: PTH100, PTH109 - pathlib is slow to import
+    sys.path[:1] = [os.getcwd()]  # noqa: PTH109 - pathlib is slow to import
     sys.meta_path.insert(0, PatchOnImport())
     for name in PatchOnImport.patches.keys() & sys.modules.keys():
         PatchOnImport.patches[name](sys.modules[name])
