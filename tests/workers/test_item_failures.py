@@ -1,7 +1,9 @@
 """Which failures are retried, which are excused, and that none spreads to other items."""
 
+import asyncio
 import functools
 import time
+from contextlib import nullcontext
 
 import pytest
 
@@ -9,6 +11,7 @@ from support.scoring import ASK, SERVES, failing, score
 from support.scripted import Reply
 from upslope_evidence.errors import TrialError, UpstreamError
 from upslope_workers.evaluation import retries
+from upslope_workers.load import Load
 
 ASKS = ASK + 'def answer(item):\n    ask("first " + item["note"])\n    return ask(str(item["n"]))\n'
 MODERATED = Reply("Flagged.", status=400, error_code="content_filter")
@@ -91,6 +94,36 @@ def test_a_vendor_that_falls_silent_is_waited_for_though_the_client_gives_up(pro
 
     scored = score(project, hides(1), respond, size=1)
     assert (outputs(scored), scored.excused) == ({"ok"}, set())
+
+
+def test_a_time_out_that_is_too_short_for_a_reply_at_any_load_is_the_codes_own(project):
+    scored = score(project, hides(0.5), lambda text: Reply("ok", delay_seconds=0.6 * (text == "301")), size=2)
+    assert (scored.traces[300].output, scored.traces[301].output, scored.excused) == ("ok", None, set())
+
+
+def test_an_item_that_runs_alone_waits_for_other_jobs_and_abandoned_calls_and_holds_new_items_back():
+    load, log = Load(), []
+
+    async def call():
+        await asyncio.sleep(0.02)
+        log.append("abandoned call")
+
+    async def item(name):
+        async with load.shared(nullcontext):
+            await asyncio.sleep(0)
+            load.note_abandoned([asyncio.create_task(call())] if name == "before" else [])
+            log.append(name)
+
+    async def alone():
+        async with load.alone(nullcontext, 60) as is_quiet:
+            await asyncio.sleep(0.01)
+            log.append(is_quiet and "alone")
+
+    async def work():
+        await asyncio.gather(item("before"), alone(), item("after"))
+
+    asyncio.run(work())
+    assert log == ["before", "abandoned call", "alone", "after"]
 
 
 def test_an_outage_that_lasts_is_no_score(project, monkeypatch):

@@ -82,7 +82,7 @@ class Candidate:
         async with self._opening:
             if self._openings_left:
                 return await self._store_files(await self._open_with(name, fields))
-        answer = await self._retries.run(name, partial(self._attempt, name, fields, inputs))
+        answer = await self._retries.run(name, partial(self._attempt, name, fields, inputs), self._site.load)
         return await self._store_files(self._with_startup(answer) if self._is_one_sample else answer)
 
     def take_starts(self) -> list[Start]:
@@ -105,7 +105,7 @@ class Candidate:
                 self._channel.restart()
             return answer
 
-        answer = await self._retries.run(name, attempt)
+        answer = await self._retries.run(name, attempt, self._site.load)
         self._openings_left = self._openings_left - 1 if answer.met_trouble else 0
         if answer.met_trouble or answer.error is not None or len(answer.usage.calls) < 2 or self._run.output_files:
             return answer
