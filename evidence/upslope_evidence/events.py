@@ -116,6 +116,12 @@ class SeedDiffered(Event):
     adapted: Experiment | None = None
 
 
+class SeedNotCompared(Event):
+    """The reference run could not be made on this host, and the run goes on without it."""
+
+    reason: str
+
+
 class JobRan(TrialEvent):
     """`worker` is None on the controller's own machine."""
 

@@ -67,6 +67,8 @@ class _Progress:
                 return f"Sandbox: {event.sandbox}." + (
                     " Candidates are NOT confined." if event.sandbox == "none" else ""
                 )
+            case ev.SeedNotCompared():
+                return one_line(event.reason, 400)
             case ev.Forecast():
                 return forecast_in_words(state, event)
             case ev.LessonsRecalled():
