@@ -17,6 +17,7 @@ from upslope.reference.difference import confirm
 from upslope_evidence.errors import InputError
 from upslope_evidence.settings import Settings
 from upslope_evidence.store import Store
+from upslope_workers.sandbox import bubblewrap
 
 SECRET = "q8Zr2LmXv91TbKp4"
 WORKS_IF = 'import hashlib, os, pathlib, threading\ndef answer(item):\n    return 2 * item["n"] if {} else 0\n'
@@ -176,3 +177,15 @@ def test_noise_is_not_taken_for_a_difference(score):
 
 def test_a_noisy_seed_that_is_worse_in_the_sandbox_is_found():
     assert share_confirmed(lambda _, is_owners: 0.8 if is_owners else 0.55, 200) >= 0.9
+
+
+def test_a_host_without_overlays_still_gets_a_reference_run(project, monkeypatch):
+    mounts = bubblewrap._mounts
+
+    def without_overlays(view):
+        return (("--unknown",) if option[0] == "--overlay-src" else option for option in mounts(view))
+
+    monkeypatch.setattr(bubblewrap, "_mounts", without_overlays)
+    monkeypatch.setenv("MODE", "full")
+    project.write({MAIN: WORKS_IF.format('"MODE" in os.environ')})
+    assert "It uses MODE from your shell" in refusal(project)

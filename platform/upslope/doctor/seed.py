@@ -15,7 +15,7 @@ from upslope.search.forecast import our_cost
 from upslope.search.purse import Purse
 from upslope.search.trials import SEED_ADVICE
 from upslope_evidence.errors import InputError, TrialError
-from upslope_evidence.events import SeedReadFiles
+from upslope_evidence.events import SeedDiffered, SeedNotCompared, SeedReadFiles
 from upslope_evidence.journal import Journal
 from upslope_evidence.records import SEED, Cost, Trace
 from upslope_workers.evaluation.checks import run_checks
@@ -74,11 +74,13 @@ async def _compare(chart: Chart, journal: Journal, site: Site, traces: Sequence[
     if not (site.experiment.models.workflow or site.experiment.services or any(trace.calls for trace in traces)):
         item_seconds = fmean(trace.metrics["seconds"] for trace in traces)
         await _score(journal, site, int(min(MOST_ITEMS, SAMPLE_SECONDS / max(item_seconds, 1e-3))))
-    differed = await compare_with_reference(journal, site)
-    if differed and differed.adapted:
-        chart.note("seed", f"{differed.reason} Set that, or a run will find it out and start again.", "warning")
-    elif differed:
-        chart.note("seed", differed.reason, "problem")
+    match await compare_with_reference(journal, site):
+        case SeedDiffered(reason=reason, adapted=None):
+            chart.note("seed", reason, "problem")
+        case SeedDiffered(reason=reason):
+            chart.note("seed", f"{reason} Set that, or a run will find it out and start again.", "warning")
+        case SeedNotCompared(reason=reason):
+            chart.note("seed", reason, "warning")
 
 
 def _report(chart: Chart, site: Site, traces: Sequence[Trace]) -> None:

@@ -16,7 +16,7 @@ from upslope.reference.conditions import Aspect, Conditions, Owner
 from upslope.replay import OverlayBlobs, other_calls, without_secrets
 from upslope_evidence.errors import InputError, OutageError
 from upslope_evidence.events import ItemsScored
-from upslope_evidence.experiment import MEASURED
+from upslope_evidence.experiment import MEASURED, Experiment
 from upslope_evidence.journal import Journal
 from upslope_evidence.records import SEED, Hash, Trace
 from upslope_evidence.store import Store
@@ -39,6 +39,7 @@ UNKNOWN = math.nan
 MOST_ITEMS = 300
 STRETCH_ITEMS = 12
 FEWEST_ITEMS = 8
+LEAST_TIMEOUT_SECONDS = 20
 _NOTHING = Allowance(usd=0, tokens=0)
 
 
@@ -92,7 +93,7 @@ class Bench:
 
     async def _run(self, job: EvaluateJob, conditions: Conditions, seconds: float) -> Merits:
         site = self._site
-        experiment = conditions.applied_to(site.experiment)
+        experiment = conditions.applied_to(self._with_short_timeout(site.experiment))
         staged = replace(site, experiment=experiment, opened_sandbox=self._owner.sandbox(conditions))
         grant = partial(site.grant, record="reference", allowance=_NOTHING, services=experiment.services)
         async with AsyncExitStack() as stack:
@@ -112,6 +113,12 @@ class Bench:
             queue = _until(seconds, job.items, lambda: len(merits))
             await together(*map(work, [queue] * concurrency_of(experiment.run, experiment)))
             return merits
+
+    def _with_short_timeout(self, experiment: Experiment) -> Experiment:
+        """Code may retry a call that has no recorded reply for as long as it is allowed to."""
+        longest = max(trace.metrics.get("seconds", 0) for trace in self._traces.values())
+        seconds = min(experiment.run.timeout_seconds, LEAST_TIMEOUT_SECONDS + 3 * longest)
+        return experiment.model_copy(update={"run": experiment.run.model_copy(update={"timeout_seconds": seconds})})
 
     async def _merit(self, grading: Grading, item: int, answer: Answer, files: Hash | None) -> float:
         """An output that is the recorded one is not graded again, so a seed that behaves alike starts no grader."""

@@ -9,7 +9,8 @@ from upslope.reference.causes import Cause, find_causes
 from upslope.reference.conditions import Aspect, Conditions, Owner
 from upslope.reference.difference import Confirmed, confirm, hints_at_a_difference
 from upslope.reference.words import ADAPTABLE, adaptation_in_words, refusal_in_words
-from upslope_evidence.events import SeedDiffered
+from upslope_evidence.errors import OutageError, TrialError
+from upslope_evidence.events import SeedDiffered, SeedNotCompared
 from upslope_evidence.journal import Journal
 from upslope_workers.sandbox.bubblewrap import Bubblewrap
 from upslope_workers.site import Site
@@ -26,11 +27,18 @@ def can_compare(site: Site) -> bool:
     return experiment.run.reference and has_items and is_plain
 
 
-async def compare_with_reference(journal: Journal, site: Site) -> SeedDiffered | None:
+async def compare_with_reference(journal: Journal, site: Site) -> SeedDiffered | SeedNotCompared | None:
     """Only for a run that this process froze from the user's own files, since the seed is trusted with their secrets.
 
     The seed must have been scored on some train items.
     """
+    try:
+        return await _compare(journal, site)
+    except (OutageError, TrialError, OSError) as error:  # Such as a folder of the host's that cannot be mounted.
+        return SeedNotCompared(reason=f"The seed could not be compared with how you would run it. {error}")
+
+
+async def _compare(journal: Journal, site: Site) -> SeedDiffered | None:
     owner = Owner(site)
     async with open_bench(journal, site, owner) as bench:
         confirmed = await _find_difference(bench, owner.conditions())

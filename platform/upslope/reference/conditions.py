@@ -15,7 +15,7 @@ from upslope_evidence.experiment import Experiment
 from upslope_workers.evaluation.launches import concurrency_of
 from upslope_workers.sandbox import Sandbox
 from upslope_workers.sandbox.bubblewrap import Bubblewrap
-from upslope_workers.sandbox.host_view import HostView, host_folders
+from upslope_workers.sandbox.host_view import HostView, home, host_folders
 from upslope_workers.site import Site
 
 # These describe the session, or would lead a program past the gateway or out of its own folders.
@@ -103,7 +103,7 @@ class Owner:
             hidden=hidden if Aspect.FOLDER in conditions else [*hidden, self.folder],
             folder=self.folder if Aspect.FOLDER in conditions else None,
             overrides=overrides | _kept(self.secrets, conditions, Aspect.SECRETS),
-            defaults=shell | ({"HOME": str(Path.home())} if has_host else {}),
+            defaults=shell | ({"HOME": str(home())} if has_host else {}),
         )
 
 

@@ -7,6 +7,7 @@ from upslope.reference.causes import Cause
 from upslope.reference.conditions import Aspect
 from upslope.reference.difference import Confirmed
 from upslope_evidence.events import RunStarted
+from upslope_workers.sandbox.host_view import home
 
 _ADAPTATIONS = {
     Aspect.ONE_AT_A_TIME: "one item at a time (run.concurrency: 1)",
@@ -68,8 +69,8 @@ def _host_file_in_words(part: Path | str | None) -> str:
         f"It reads {part or 'files outside the repository'}, which no sandbox has. "
         f"Add mounts: {{files: {{path: {part or 'PATH'}, in_place: true}}}}."
     )
-    if isinstance(part, Path) and part.is_relative_to(Path.home()):
-        words += f" If the code looks for it in the home folder, also add env: {{HOME: {Path.home()}}} under `run`."
+    if isinstance(part, Path) and part.is_relative_to(home()):
+        words += f" If the code looks for it in the home folder, also add env: {{HOME: {home()}}} under `run`."
     return words
 
 

@@ -73,9 +73,10 @@ class Controller:
         return ev.RunEnded(status=state.finalists.ending, reason=state.finalists.reason)
 
     async def _check_seed(self) -> None:
-        if differed := await compare_with_reference(self._journal, self._context.site):
-            self._journal.append(differed)
-            raise InputError(differed.reason)
+        if outcome := await compare_with_reference(self._journal, self._context.site):
+            self._journal.append(outcome)
+        if isinstance(outcome, ev.SeedDiffered):
+            raise InputError(outcome.reason)
 
     async def _search(self) -> Limit:
         """Runs until a limit is reached, and says which."""

@@ -16,9 +16,13 @@ _PRIVATE = tuple(Path("/", name) for name in ("proc", "dev", "sys", "run", "tmp"
 _SEARCH_PATHS = ("PATH", "PYTHONPATH")
 
 
+def home() -> Path:
+    return Path(os.path.expanduser("~"))  # noqa: PTH111 - Path raises if there is no home.
+
+
 def host_folders() -> list[Path]:
     """The user's home, and then the top folders of the host, less those of which a sandbox has its own."""
-    folders = [path for path in (Path.home(), *sorted(Path("/").iterdir())) if os.access(path, os.R_OK | os.X_OK)]
+    folders = [path for path in (home(), *sorted(Path("/").iterdir())) if os.access(path, os.R_OK | os.X_OK)]
     return [path for path in dict.fromkeys(folders) if path.resolve() not in (Path("/"), *_PRIVATE)]
 
 
@@ -42,7 +46,7 @@ class HostView:
     async def start(self, launch: Launch) -> AsyncIterator[Process]:
         """Writes to the home or the folder vanish with the sandbox, or fail where the host has no overlays."""
         launch = self._moved(launch)
-        writable = [path for path in (self.folder, Path.home()) if path in (self.folder, *self.shown) and path]
+        writable = [path for path in (self.folder, home()) if path in (self.folder, *self.shown) and path]
         async with AsyncExitStack() as stack:
             while True:
                 try:
