@@ -65,6 +65,7 @@ class Bench:
         chosen = set(self.sample)
         self._traces = {trace.item: trace for trace in journal.each_trace(SEED, "train", 0) if trace.item in chosen}
         self.recorded = {item: self._recorded_merit(trace) for item, trace in self._traces.items()}
+        self._startup_seconds = journal.scores.startup_cost(SEED).seconds
         self._runs = 0
 
     async def run(self, conditions: Conditions, items: Sequence[int], seconds: float = math.inf) -> Merits:
@@ -116,7 +117,9 @@ class Bench:
 
     def _with_short_timeout(self, experiment: Experiment) -> Experiment:
         """Code may retry a call that has no recorded reply for as long as it is allowed to."""
-        longest = max(trace.metrics.get("seconds", 0) for trace in self._traces.values())
+        if not any(trace.calls for trace in self._traces.values()):
+            return experiment
+        longest = max(self._startup_seconds, *(trace.metrics.get("seconds", 0) for trace in self._traces.values()))
         seconds = min(experiment.run.timeout_seconds, LEAST_TIMEOUT_SECONDS + 3 * longest)
         return experiment.model_copy(update={"run": experiment.run.model_copy(update={"timeout_seconds": seconds})})
 
