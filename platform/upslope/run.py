@@ -151,7 +151,7 @@ class Run:
         """Scores the trial's change on the files as they are now, in a new run, and returns when that has ended."""
         from upslope.review.rebase import rebase
 
-        return rebase(self, trial, settings).drive()
+        return rebase(self, trial, settings).follow(lambda launch: launch.drive())
 
     def change(self, trial: str | None = None) -> Change:
         return change_of(self.journal, self.settings, self.trial(trial))
