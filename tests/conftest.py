@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 
+from support import economy
 from support.fleet import Fleet, PaidRun
 from support.offline import ADDRESS_VARIABLES, OFFLINE
 from support.project import Project
@@ -26,6 +27,12 @@ def _no_real_models(monkeypatch, tmp_path_factory):
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("UPSLOPE_HOME", str(tmp_path_factory.mktemp("home")))
     monkeypatch.setenv("UPSLOPE_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def _checks_only_where_they_are_tested(request, monkeypatch):
+    if request.path.parent.name not in economy.FOLDERS_WITH_CHECKS:
+        economy.leave_out_checks(monkeypatch)
 
 
 @pytest.fixture

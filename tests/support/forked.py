@@ -5,6 +5,9 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+from support import economy
 from upslope.cli import main
 
 FORKS = multiprocessing.get_context("forkserver")
@@ -17,6 +20,7 @@ FORKS.set_forkserver_preload(
             "pydantic_ai.providers.vllm",
             "openai.resources.chat",
             "psycopg",
+            "pytest",
             "celery.apps.worker",
         ),
     ]
@@ -55,6 +59,8 @@ def _become(arguments, cwd, env, stdout, stderr):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
+    if economy.VARIABLE in env:
+        economy.leave_out_checks(pytest.MonkeyPatch())
     for number, path in ((1, stdout), (2, stderr)):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
     sys.stdout, sys.stderr = (os.fdopen(number, "w", buffering=1, closefd=False) for number in (1, 2))

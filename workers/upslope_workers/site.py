@@ -8,7 +8,7 @@ import sysconfig
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from upslope_evidence.errors import OutageError
@@ -115,6 +115,10 @@ class Site:
         )
         return self.gateway.grant(permit)
 
+    @cached_property
+    def _cpus(self) -> float:
+        return usable_cpus()
+
     def launch(
         self,
         argv: Sequence[str],
@@ -134,7 +138,7 @@ class Site:
         search_path = [(env or {}).get("PYTHONPATH"), *(str(tree / each) for each in folders)]
         imports = {"PYTHONPATH": ":".join(dict.fromkeys(filter(None, search_path)))}
         ours = {"PYTHONUNBUFFERED": "1", **self.locale}
-        ours |= thread_variables(self.experiment, item_threads, usable_cpus())
+        ours |= thread_variables(self.experiment, item_threads, self._cpus)
         return Launch(
             argv=argv,
             cwd=tree,
