@@ -141,6 +141,7 @@ class Origin(Section):
     from_env_files: dict[str, tuple[str, ...]] = {}
     masked: tuple[MaskedKey, ...] = ()
     import_path: tuple[str, ...] = ("", "src")
+    output_folders: tuple[str, ...] = ()  # Git keeps no empty folder, and code may expect one to write in.
     locale: Locale = Locale()
     times: Hash | None = None
 

@@ -142,7 +142,7 @@ def _check_origin(origin: Origin) -> None:
         _refuse("the commit that it starts from is not a hash")
     for path in (*origin.uncommitted, *origin.withheld, *origin.hidden.barred, *origin.sources, f"{origin.prefix}file"):
         _check_paths([path], tracked=True)
-    for folder in filter(None, origin.import_path):
+    for folder in filter(None, (*origin.import_path, *origin.output_folders)):
         _check_paths([folder], tracked=True)
     if origin.prefix and not origin.prefix.endswith("/"):
         _refuse("its place in the repository is not a folder")
