@@ -52,6 +52,14 @@ def test_each_process_writes_to_databases_of_its_own_in_the_tree_and_in_a_mount(
     assert [path.name for path in (tmp_path / "index").iterdir()] == ["kb.db"]
 
 
+def test_folders_for_output_are_there_and_empty_in_each_process(project):
+    project.write({".gitignore": "logs\n", "logs/old.log": ""})
+    (project.root / "app" / "spool").mkdir()
+    script = "ls -A logs app/spool; touch logs/a app/spool/a; rm -r logs"
+    scored = score(project, "", size=2, run={"python": None, "script": script}, models={})
+    assert [trace.output.split() for trace in scored.traces.values()] == [["app/spool:", "logs:"]] * 2
+
+
 def test_writing_beside_the_code_counts_towards_the_limit_on_disk(project):
     run = {"python": None, "script": "head -c 3000000 /dev/zero > big"}
     [trace] = score(project, "", size=1, run=run, sandbox={"disk_gb": 0.001}, models={}).traces.values()

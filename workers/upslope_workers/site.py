@@ -198,6 +198,7 @@ async def open_site(
         locale = {}
         if executes:
             locale = locale_variables(start.origin.locale, experiment.run.env)
+            repository.output_folders = {f"{name}/" for name in start.origin.output_folders}
             await asyncio.to_thread(_restore_times, start, store, repository, folder / "mounts")
             check_access((), experiment.services)
             (folder / "grader").mkdir()

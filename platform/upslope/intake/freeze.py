@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from upslope.intake.answer_keys import TABLE_SUFFIXES, AnswerKeys, copies_among
@@ -35,8 +36,12 @@ from upslope_workers.workspace.folders import files_under, fingerprint, store_fo
 from upslope_workers.workspace.git import git
 from upslope_workers.workspace.repository import Repository
 from upslope_workers.workspace.scope import Scope
-from upslope_workers.workspace.tree import Tree
+from upslope_workers.workspace.tree import Tree, folders_of
 from upslope_workers.workspace.worktree import MAX_PATCH_BYTES, MisfitError, Worktree
+
+OUTPUT_FOLDER = re.compile(r"\.?(logs?|te?mp|out|outputs?|results?|reports?|traces?|uploads?)", re.IGNORECASE)
+OUTPUT_FOLDER_DEPTH = 3
+MOST_OUTPUT_FOLDERS = 100
 
 
 def freeze(
@@ -99,6 +104,7 @@ def freeze(
                     "sources": tuple(sorted(under(repo, paths, sources) - roles.grader)),
                     "gaps": origin.gaps + gaps + files.in_words(roles) + quoted.in_words(),
                     "import_path": import_path(experiment, public),
+                    "output_folders": _output_folders(repo, listed, [*private, settings.home, settings.cache]),
                     "locale": Locale() if in_image else own_locale(),
                     "times": _store_times(experiment, [*public, *files.grader], mounts, blobs),
                     **redaction.record(),
@@ -188,6 +194,23 @@ def _freeze_mount(
     if is_small and not (mount.in_place or mount.fingerprint):
         return StoredMount(manifest=store_folder(blobs, mount.path, mount.path.name, masked_if_source))
     return StoredMount(path=mount.path, fingerprint=mount.fingerprint or fingerprint(mount.path))
+
+
+def _output_folders(repo: Path, listed: Sequence[str], private: Sequence[Path]) -> tuple[str, ...]:
+    """The folders that git does not list, and that are empty or named for output.
+
+    Others are left out, because code may take the presence of an index's folder to mean that the index is built.
+    """
+    known, hidden = folders_of(listed), set(private)
+    found = []
+    for parent in sorted(folder for folder in known if folder.count("/") < OUTPUT_FOLDER_DEPTH):
+        with suppress(OSError), os.scandir(repo / parent) as entries:
+            for entry in (each for each in entries if each.is_dir(follow_symlinks=False)):
+                name, path = parent + entry.name, Path(entry)
+                is_free = f"{name}/" not in known and hidden.isdisjoint([path, *path.parents])
+                if is_free and Scope(["*"]).objection(name) is None:
+                    found += [name] if OUTPUT_FOLDER.fullmatch(entry.name) or not any(path.iterdir()) else []
+    return tuple(sorted(found)[:MOST_OUTPUT_FOLDERS])
 
 
 def _store_times(experiment: Experiment, paths: list[str], mounts: Mapping[str, StoredMount], blobs: Blobs) -> Hash:

@@ -46,6 +46,7 @@ class Repository:
         self._blobs = blobs
         self.seed = seed
         self._present: set[str] = set()
+        self.output_folders: set[str] = set()  # Every tree has these too. Each ends in a slash.
         self._times: Mapping[str, int] = {}
         self._timed: Mapping[str, File] = {}
         self.files = lru_cache(maxsize=16)(self._files)

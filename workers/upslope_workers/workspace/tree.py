@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from upslope_evidence.records import Revision
@@ -56,10 +57,18 @@ class Tree(Layer):
         for folder in filter(Path.exists, (self.path, self._saved_products)):
             remove(folder)
 
+    def _renew(self, stale: set[str]) -> None:
+        is_in_order = not stale and self._stamps
+        super()._renew(stale if is_in_order else stale | self.repository.output_folders)
+
     def _write(self, files: set[str], folders: set[str]) -> Collection[str]:
         wanted = {path: self._files[path] for path in files if path in self._files}
         self.repository.write(wanted, self.path)
         if products := self._products & (files | folders):
             copy_entries(products, self._saved_products, self.path)
+        for name in sorted(self.repository.output_folders | folders_of(self.repository.output_folders))[1:]:
+            if self._is_real_folder(name[: name.rfind("/", 0, -1) + 1]):
+                with suppress(FileExistsError):
+                    (self.path / name).mkdir()
         self.repository.set_times(self.path, wanted, filter(self._is_real_folder, folders - self._products))
         return wanted.keys() | (products & files)
