@@ -1,6 +1,7 @@
 """The search for held-out answers finds copies of many shapes, and leaves ordinary files alone."""
 
 import csv
+import hashlib
 import io
 import json
 import lzma
@@ -116,3 +117,15 @@ def test_a_table_that_the_workflow_looks_things_up_in_is_no_copy(flagged):
     items = [{"order_id": f"A{n:04}", "ask": sentence(chance), "label": chance.choice(CLASSES)} for n in range(40)]
     orders = table((item["order_id"], item["label"], sentence(chance, 2), chance.random()) for item in items)
     assert flagged(items, {"orders.csv": orders, "key.jsonl": lines(items, "order_id", "label")}) == {"key.jsonl"}
+
+
+@pytest.mark.parametrize("digest", ["md5", "sha1", "sha256"])
+def test_a_history_keyed_by_a_digest_of_the_input_is_a_copy(flagged, digest):
+    chance = random.Random(1)
+    items = [{"text": sentence(chance), "label": chance.choice(CLASSES)} for _ in range(30)]
+    keys = [hashlib.new(digest, item["text"].encode()).hexdigest() for item in items]
+    files = {
+        "history.csv": table((key, item["label"]) for key, item in zip(keys, items, strict=True)),
+        "guesses.csv": table((key, chance.choice(CLASSES)) for key in keys),
+    }
+    assert flagged(items, files) == {"history.csv"}

@@ -7,6 +7,7 @@ an answer in its prose, has no such cells.
 """
 
 import glob
+import hashlib
 import heapq
 import html
 import math
@@ -38,6 +39,8 @@ LEAST_AGREEMENT = 0.9
 # The evidence that is asked for, as the log2 of the odds against a coincidence.
 BITS_IF_ALL_MATCH = 2
 BITS_OTHERWISE = 20
+# Caches and histories are often keyed by a digest of the input.
+DIGESTS = ("md5", "sha1", "sha256")
 # A workbook keeps each text once, apart from its cells, so no label need be near its item.
 WORKBOOKS = (".xlsx", ".xlsm")
 # Of a mount that is too large to search whole, these files are searched.
@@ -139,6 +142,9 @@ class AnswerKeys:
                 self._anchors[cell].append((_Column(name, "reference", _is_telling(cell, 4)), item))
             elif is_telling and (cell is main or " " in as_text(item.inputs[name])):
                 self._anchors[cell].append((_Column(name, "text", True), item))
+                for digest in DIGESTS:
+                    key = hashlib.new(digest, as_text(item.inputs[name]).encode(errors="ignore")).hexdigest()
+                    self._anchors[key.encode()].append((_Column(f"{digest} of {name}", "id", True), item))
             elif cell is main:
                 self._anchors[cell].append((_Column("", "main", False), item))
             elif _is_telling(cell, 4) and item.inputs[name] == as_text(item.inputs[name]).partition(" ")[0]:
