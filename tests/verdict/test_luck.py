@@ -32,7 +32,13 @@ def items_run(run, trial, split):
     return sum(len(event.items) for event in events if event.split == split and not event.copied)
 
 
-def test_one_lucky_process_is_no_gain(project):
+@pytest.fixture
+def expensive(monkeypatch):
+    """Makes any test split worth a first look at dev."""
+    monkeypatch.setattr("upslope.search.comparison.QUICK_TEST_SECONDS", 0)
+
+
+def test_one_lucky_process_is_no_gain(project, expensive):
     """The patch's process for the whole test split is good and the seed's is poor. After that they take turns."""
     project.write({MAIN: ASKS_AT_START.format(name="seed", below=0)})
     project.write_split("test", rows("test", 12))
@@ -55,7 +61,7 @@ def test_one_lucky_process_is_no_gain(project):
     assert (run.verdict, run.gain.mean, run.journal.state.blocks.count) == ("no_gain_shown", 0, 12)
 
 
-def test_a_noisy_gain_is_shown_and_its_runner_up_takes_the_same_blocks(project):
+def test_a_noisy_gain_is_shown_and_its_runner_up_takes_the_same_blocks(project, expensive):
     noisy = "import random\ndef answer(item):\n    return {} + random.random() / 10\n"
     project.write({MAIN: noisy.format(0), "grader.py": "def score(item, output):\n    return output\n"})
     project.write_split("test", rows("test", 8))
@@ -70,7 +76,7 @@ def test_a_deterministic_workflow_is_tested_in_one_process(project):
     project.write_split("test", rows("test", 200))
     run = project.attempt(solver(4))
     assert (run.verdict, run.journal.state.blocks) == ("improved", None)
-    assert (items_run(run, "t1", "dev"), items_run(run, "t1", "test")) == (12 + 4, 200 + 6)
+    assert (items_run(run, "t1", "dev"), items_run(run, "t1", "test")) == (12, 200 + 6)
 
 
 def test_asking_again_for_a_change_cannot_win_by_luck(project):
