@@ -14,7 +14,7 @@ test: .venv/test.done
 	$(MAKE) -j 2 check pytest
 
 pytest: .venv/test.done
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	scripts/with-tmpfs $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 check: .venv/test.done
 	$(BIN)/ruff check
