@@ -14,7 +14,7 @@ test: .venv/test.done
 	$(MAKE) -j 2 check pytest
 
 pytest: .venv/test.done
-	scripts/with-tmpfs $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	scripts/run-tests $(ARGS)
 
 check: .venv/test.done
 	$(BIN)/ruff check

@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import closing
 
@@ -12,6 +13,12 @@ from support.servers import Postgres, Redis, running
 MODEL_VARIABLES = ("OPENAI", "ANTHROPIC", "VLLM", "UPSLOPE_HOME", "UPSLOPE_DATABASE", "UPSLOPE_BROKER", "CLAUDE")
 MODEL_VARIABLES += ("UPSLOPE_SERVER", "UPSLOPE_TOKEN")
 MODEL_VARIABLES += ("AWS_", "AZURE_", "GOOGLE_", "GEMINI_", "OPENROUTER_", "OLLAMA_", "LANGCHAIN_", "LANGSMITH_")
+
+
+def pytest_collection_finish():
+    """Every full collection would otherwise walk all that the test modules have imported."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

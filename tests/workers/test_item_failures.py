@@ -97,7 +97,7 @@ def test_a_vendor_that_falls_silent_is_waited_for_though_the_client_gives_up(pro
 
 
 def test_a_time_out_that_is_too_short_for_a_reply_at_any_load_is_the_codes_own(project):
-    scored = score(project, hides(0.5), lambda text: Reply("ok", delay_seconds=0.6 * (text == "301")), size=2)
+    scored = score(project, hides(0.5), lambda text: Reply("ok", delay_seconds=1.5 * (text == "301")), size=2)
     assert (scored.traces[300].output, scored.traces[301].output, scored.excused) == ("ok", None, set())
 
 
