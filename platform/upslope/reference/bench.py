@@ -1,6 +1,7 @@
 """Running the seed on a sample of train items, under chosen conditions. Only a number for each item comes out."""
 
 import asyncio
+import hashlib
 import json
 import math
 import time
@@ -63,7 +64,11 @@ class Bench:
         self._ranks = {item: rank for rank, item in enumerate(_in_file_order(site)) if item in scored}
         self.sample = _stretches(list(self._ranks))
         chosen = set(self.sample)
-        self._traces = {trace.item: trace for trace in journal.each_trace(SEED, "train", 0) if trace.item in chosen}
+        self._traces = {
+            trace.item: trace.model_copy(update={"output": _digest_of(trace.output)})
+            for trace in journal.each_trace(SEED, "train", 0)
+            if trace.item in chosen
+        }
         self.recorded = {item: self._recorded_merit(trace) for item, trace in self._traces.items()}
         self._startup_seconds = journal.scores.startup_cost(SEED).seconds
         self._runs = 0
@@ -130,7 +135,7 @@ class Bench:
             return UNKNOWN
         if answer.error is not None:
             return FAILED
-        if trace.error is None and (answer.output, files) == (trace.output, trace.files):
+        if trace.error is None and (_digest_of(answer.output), files) == (trace.output, trace.files):
             return self.recorded[item]
         try:
             grade = await grading.grade(str(item), self._site.items("train")[item], answer.output, files)
@@ -163,6 +168,11 @@ async def open_bench(journal: Journal, site: Site, owner: Owner) -> AsyncIterato
                 experiment = without_secrets(site.experiment)
                 apart = replace(site, experiment=experiment, store=store, gateway=gateway, trees=trees)
                 yield await asyncio.to_thread(Bench, journal, apart, owner, tape)
+
+
+def _digest_of(output: Any) -> str:
+    """Outputs are only compared, and a few hundred long ones would fill the memory."""
+    return hashlib.sha256(json.dumps(output, sort_keys=True).encode()).hexdigest()
 
 
 def _lacks_a_reply(calls: Sequence[Call]) -> bool:
